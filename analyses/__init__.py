@@ -1,0 +1,1 @@
+"""What a user runs: tables, estimators, comparisons and reports."""

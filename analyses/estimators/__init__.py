@@ -1,0 +1,1 @@
+"""The public estimators. They assemble parts and call inference."""

@@ -1,0 +1,1 @@
+"""Findings, plots and the page that holds them."""

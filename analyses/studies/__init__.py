@@ -1,0 +1,1 @@
+"""Short analysis scripts to run and to copy from."""

@@ -1,0 +1,1 @@
+"""From a file to a DataFrame to typed, scaled tensors, and back."""

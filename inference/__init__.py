@@ -1,0 +1,1 @@
+"""How a model is fitted and measured: tensors in, frozen records out."""

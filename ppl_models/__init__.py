@@ -1,0 +1,1 @@
+"""What is assumed: priors, decoders and guides, as Pyro programs."""

@@ -1,0 +1,59 @@
+"""The generative story, told once for every family, and the guide that answers it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+
+import pyro
+from pyro import poutine
+from torch import Tensor, nn
+from torch.distributions import Distribution
+
+ROWS = "rows"  # the plate over rows, on batch dimension −1
+
+
+@contextmanager
+def rows(owner: nn.Module, n: int, weights: Tensor | None) -> Iterator[None]:
+    """The plate of weighted rows, with the owner's parameters made known to Pyro's `SVI`."""
+    # Pyro keys parameters by name, so under a fixed name a second model would never train.
+    if (first := next(owner.parameters(), None)) is not None:
+        pyro.module(f"{type(owner).__name__}{id(first):x}", owner)
+    scale = nullcontext() if weights is None else poutine.scale(scale=weights)
+    with pyro.plate(ROWS, n, dim=-1), scale:
+        yield
+
+
+class Model(nn.Module):
+    """p(z) p(x | z).
+
+    `prior()` returns p(z). `decoder(z, mask)` returns p(x | z) over whole rows, with the blank
+    cells marginalised; its `typical` holds each cell's mean, or its likeliest category.
+    """
+
+    def __init__(self, prior: nn.Module, decoder: nn.Module) -> None:
+        super().__init__()
+        self.prior, self.decoder = prior, decoder
+
+    def forward(
+        self,
+        x: Tensor | None = None,
+        mask: Tensor | None = None,
+        weights: Tensor | None = None,
+        n: int = 1,
+    ) -> Tensor:
+        """Score the rows `x`, or without them draw `n` new ones."""
+        with rows(self, n if x is None else len(x), weights):
+            z = pyro.sample("z", self.prior())
+            return pyro.sample("x", self.decoder(z, mask), obs=x)
+
+
+class Posterior(nn.Module):
+    """q(z | x), as a Pyro guide for `Model`."""
+
+    def posterior(self, x: Tensor, mask: Tensor | None = None) -> Distribution:
+        raise NotImplementedError
+
+    def forward(
+        self, x: Tensor, mask: Tensor | None = None, weights: Tensor | None = None
+    ) -> Tensor:
+        with rows(self, len(x), weights):
+            return pyro.sample("z", self.posterior(x, mask))

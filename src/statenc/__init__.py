@@ -1,0 +1,27 @@
+"""Fit latent-variable models to a table or an array, and learn how far to trust the fit."""
+
+from importlib import import_module
+from typing import Any
+
+# Names load on first use, so that `statenc --help` does not wait for torch.
+_HOMES = {
+    "Autoencoder": "analyses.estimators.autoencoders",
+    "DenoisingAutoencoder": "analyses.estimators.autoencoders",
+    "FactorModel": "analyses.estimators.factor",
+    "GaussianMixture": "analyses.estimators.mixture",
+    "InputError": "ppl_models.errors",
+    "VAE": "analyses.estimators.vae",
+    "load": "analyses.store",
+    "read_table": "analyses.tables.read",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'statenc' has no attribute {name!r}")
+    return getattr(import_module(f".{_HOMES[name]}", __name__), name)
+
+
+def __dir__() -> list[str]:
+    return __all__
