@@ -1,0 +1,219 @@
+"""What every estimator does with a table. A family adds `_build`, `_fit` and its own members."""
+
+import secrets
+from collections.abc import Callable, Mapping
+from copy import copy
+from os import PathLike
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+import torch
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.utils.validation import check_is_fitted
+from torch import Tensor
+
+from ...inference.isolation import isolated
+from ...ppl_models.data import Batch
+from ...ppl_models.errors import InputError, whole
+from ...ppl_models.story import Model, Posterior
+from ..tables.frames import as_frame
+from ..tables.schema import Schema
+
+if TYPE_CHECKING:
+    from xarray import DataTree
+
+ColumnTypes = Mapping[Any, str] | Schema | None  # overrides by column, or a finished typing
+CELLS_PER_CHUNK = 2**20
+
+
+class Estimator(TransformerMixin, BaseEstimator):
+    """A Pyro model and guide, fitted to the typed and scaled columns of a table."""
+
+    _dtype: ClassVar[torch.dtype] = torch.float64
+    # What `save` keeps besides the schema and the weights: JSON values and DataFrames.
+    _saved: ClassVar[tuple[str, ...]] = ("n_components_", "n_iter_", "converged_", "history_")
+
+    column_types: ColumnTypes
+    random_state: Any
+    device: str
+    model_: Model
+    guide_: Posterior
+    n_components_: int
+    n_iter_: int
+    converged_: bool
+    history_: pd.DataFrame
+
+    def _build(self) -> None:
+        """Set an untrained `model_` and `guide_` from the settings, `schema_` and `_saved`."""
+        raise NotImplementedError
+
+    def _fit(self, batch: Batch) -> None:
+        """Set `model_`, `guide_` and everything in `_saved`."""
+        raise NotImplementedError
+
+    def _codes(self, batch: Batch) -> Tensor:
+        return self.guide_.posterior(batch.values, batch.mask).mean
+
+    def _decode(self, codes: Tensor) -> Tensor:
+        return self.model_.decoder(codes, None).typical
+
+    def _simulate(self, n: int) -> Tensor:
+        return self.model_(n=n)
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Fit to the rows of `X`. `y` is ignored; a row of weight 2 counts as two rows."""
+        frame = as_frame(X)
+        weights = _row_weights(sample_weight, len(frame))
+        if weights is not None:
+            frame, weights = frame[weights > 0], weights[weights > 0]
+        fitted = copy(self)  # a fit that fails leaves the previous one whole
+        fitted.seed_ = seed_from(self.random_state)
+        fitted.schema_ = (
+            self.column_types
+            if isinstance(self.column_types, Schema)
+            else Schema.infer(frame, self.column_types, getattr(self, "scale", True), weights)
+        )
+        batch = fitted.schema_.encode(frame)
+        batch = batch._replace(weights=None if weights is None else torch.from_numpy(weights))
+        with isolated(fitted.seed_):
+            fitted._fit(batch.to(device_from(self.device), self._dtype))
+        vars(self).update(vars(fitted))
+        return self
+
+    def transform(self, X: Any) -> Any:
+        """Encode: the mean of q(z | x) for each row."""
+        codes = self._per_row(self._codes, self.to_batch(X))
+        return like(X, codes.numpy(), self.get_feature_names_out())
+
+    def inverse_transform(self, X: Any) -> Any:
+        """Decode: the typical row for each code, in the table's own columns and units."""
+        check_is_fitted(self)
+        codes = torch.tensor(np.asarray(X, dtype=float))
+        if codes.ndim != 2 or codes.shape[1] != self.n_components_ or not codes.isfinite().all():
+            raise InputError(
+                f"Codes must be finite, in {self.n_components_} columns; "
+                f"these have shape {tuple(codes.shape)}."
+            )
+        cells = self._per_row(lambda chunk: self._decode(chunk.values), Batch(codes))
+        if not isinstance(X, pd.DataFrame):
+            return self.schema_.to_array(self.schema_.decode(cells))
+        return self.schema_.decode(cells).set_axis(X.index)
+
+    def reconstruction_error(self, X: Any) -> Any:
+        """Each row's mean error over its observed cells, after encoding and decoding.
+
+        A number counts its squared error in the data's own units, and a wrong category counts 1.
+        """
+        batch = self.to_batch(X)
+        cells = self._per_row(lambda chunk: self._decode(self._codes(chunk)), batch)
+        errors = self._cell_errors(cells, batch) * self.schema_.scales.square()
+        return like(X, (errors.sum(1) / batch.observed.sum(1)).numpy(), "reconstruction_error")
+
+    def sample(self, n: int = 1, random_state: Any = None) -> Any:
+        """Draw `n` new rows, with the table's columns and types."""
+        check_is_fitted(self)
+        seed = seed_from(self.random_state if random_state is None else random_state)
+        sizes = map(len, torch.arange(whole(n, "n")).split(self._chunk_rows))
+        with isolated(seed), torch.no_grad():
+            cells = torch.cat([self._simulate(size).cpu() for size in sizes])
+        rows = self.schema_.decode(cells, rounded=True)
+        return rows if self.schema_.named else self.schema_.to_array(rows)
+
+    def to_batch(self, X: Any) -> Batch:
+        """The rows of `X` as `model_` and `guide_` take them: `svi.step(*to_batch(X))`."""
+        check_is_fitted(self)
+        return self.schema_.encode(as_frame(X)).to("cpu", self._dtype)
+
+    def to_arviz(self, X: Any, draws: int = 100) -> "DataTree":
+        """The rows of `X`, draws of their latents, and rows simulated from the prior."""
+        from ..datatree import estimator_tree
+
+        return estimator_tree(self, X, draws)
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write a folder of JSON and safetensors that `statenc.load` opens."""
+        from ..store import save
+
+        check_is_fitted(self)
+        save(self, path)
+
+    @classmethod
+    def load(cls, path: str | PathLike[str], device: str = "cpu") -> Self:
+        """Open a saved model of this class."""
+        from ..store import load
+
+        if not isinstance(estimator := load(path, device), cls):
+            raise InputError(f"{path} holds a {type(estimator).__name__}, not a {cls.__name__}.")
+        return estimator
+
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        check_is_fitted(self)
+        return np.array([f"z{j + 1}" for j in range(self.n_components_)], dtype=object)
+
+    @property
+    def n_features_in_(self) -> int:
+        return len(self.schema_.names)
+
+    @property
+    def feature_names_in_(self) -> np.ndarray:
+        if not self.schema_.named:
+            raise AttributeError("The model was fitted to an array, which has no column names.")
+        return np.array(self.schema_.names, dtype=object)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.sparse = tags.input_tags.string = True
+        return tags
+
+    @property
+    def _chunk_rows(self) -> int:
+        return max(1, CELLS_PER_CHUNK // max(64, len(self.schema_.features)))
+
+    def _per_row(self, compute: Callable[[Batch], Tensor], batch: Batch) -> Tensor:
+        """Apply `compute` on the model's device, to a bounded number of rows at a time."""
+        with isolated(self.seed_), torch.no_grad():
+            chunks = batch.chunks(self._chunk_rows)
+            return torch.cat([compute(c.to(self.device, self._dtype)).cpu() for c in chunks])
+
+    def _cell_errors(self, guess: Tensor, truth: Batch) -> Tensor:
+        """Squared error in scaled units, 1 for a wrong category, and 0 for a blank."""
+        coded = torch.tensor([feature.levels > 0 for feature in self.schema_.features])
+        difference = (guess - truth.values).double()
+        return torch.where(coded, difference != 0, difference.square()) * truth.observed
+
+
+def like(X: Any, values: np.ndarray, names: Any) -> Any:
+    """A DataFrame in gives a DataFrame or Series out, with its index."""
+    if not isinstance(X, pd.DataFrame | pd.Series):
+        return values
+    if values.ndim == 1:
+        return pd.Series(values, X.index, name=names)
+    return pd.DataFrame(values, X.index, names)
+
+
+def seed_from(random_state: Any) -> int:
+    """A seed from one of scikit-learn's spellings, leaving the global random state alone."""
+    if random_state is None:
+        return secrets.randbits(32)
+    if isinstance(random_state, np.random.RandomState | np.random.Generator):
+        return int.from_bytes(random_state.bytes(4))
+    return whole(random_state, "random_state", least=0) % 2**32
+
+
+def device_from(name: Any) -> torch.device:
+    try:
+        return torch.zeros(1, device=name).device
+    except (AssertionError, ImportError, RuntimeError, TypeError) as error:
+        raise InputError(f"Device {name!r} is not available here; use 'cpu'.") from error
+
+
+def _row_weights(sample_weight: Any, n: int) -> np.ndarray | None:
+    if sample_weight is None:
+        return None
+    weights = np.array(sample_weight, dtype=float)
+    if weights.shape != (n,):
+        raise InputError(f"sample_weight has shape {weights.shape}, but there are {n} rows.")
+    if not np.isfinite(weights).all() or (weights < 0).any() or not weights.any():
+        raise InputError("Each sample weight must be finite and not negative, and not all zero.")
+    return weights
