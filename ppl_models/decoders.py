@@ -1,0 +1,104 @@
+"""p(x | z) for a whole row: a network, and one likelihood for each block of like columns."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, ClassVar
+
+import torch
+from pyro.distributions import TorchDistribution, constraints
+from torch import Tensor, nn
+
+from .data import Batch, Feature
+from .likelihoods import Likelihood
+
+Likelihoods = Mapping[str, Callable[[Sequence[Feature]], Likelihood]]  # by kind of column
+
+
+class Blocks(nn.Module):
+    """The columns, grouped by kind and number of levels, each group with its likelihood."""
+
+    order: Tensor
+
+    def __init__(self, features: Sequence[Feature], likelihoods: Likelihoods) -> None:
+        super().__init__()
+        groups = defaultdict(list)
+        for column, feature in enumerate(features):
+            groups[feature.kind, feature.levels].append(column)
+        parts = [likelihoods[kind]([features[j] for j in js]) for (kind, _), js in groups.items()]
+        self.parts: Any = nn.ModuleList(parts)
+        self.columns = [part.columns for part in parts]
+        self.outputs = [part.columns * part.per_column for part in parts]
+        order = torch.tensor([column for group in groups.values() for column in group])
+        self.register_buffer("order", order, persistent=False)
+
+    def split(self, cells: Tensor) -> Sequence[Tensor]:
+        if len(self.parts) == 1:
+            return [cells]
+        return cells.index_select(-1, self.order).split(self.columns, -1)
+
+    def join(self, pieces: Sequence[Tensor]) -> Tensor:
+        if len(self.parts) == 1:
+            return pieces[0]
+        return torch.cat(list(pieces), -1).index_select(-1, self.order.argsort())
+
+    def each(self, *pieces: Sequence[Any]) -> Iterator[Any]:
+        return zip(self.parts, *pieces, strict=True)
+
+    @torch.no_grad()
+    def start(self, batch: Batch) -> Tensor:
+        """Fit each column alone, and return the decoder outputs that do so."""
+        counts = batch.counts[:, None] * batch.observed
+        blocks = self.each(self.split(batch.values), self.split(counts))
+        return torch.cat([part.start(x, count) for part, x, count in blocks])
+
+
+class Cells(TorchDistribution):
+    """Cells that are independent given z. A blank cell adds nothing to the log-density."""
+
+    arg_constraints: ClassVar[dict[str, Any]] = {}
+    support = constraints.real_vector
+
+    def __init__(self, blocks: Blocks, outputs: Tensor, mask: Tensor | None) -> None:
+        self.blocks, self.outputs, self.observed = blocks, outputs, mask
+        pieces = [outputs] if len(blocks.parts) == 1 else outputs.split(blocks.outputs, -1)
+        self.parts = [part(h) for part, h in blocks.each(pieces)]
+        super().__init__(outputs.shape[:-1], blocks.order.shape, validate_args=False)
+
+    def expand(self, batch_shape: Any, _instance: Any = None) -> "Cells":
+        if tuple(batch_shape) == self.batch_shape:
+            return self
+        return Cells(self.blocks, self.outputs.expand(*batch_shape, -1), self.observed)
+
+    def _block_log_probs(self, x: Tensor) -> list[Tensor]:
+        scores = [p.log_prob(v) for p, v in zip(self.parts, self.blocks.split(x), strict=True)]
+        if self.observed is None:
+            return scores
+        masks = self.blocks.split(self.observed)
+        return [score * mask for score, mask in zip(scores, masks, strict=True)]
+
+    def log_prob(self, x: Tensor) -> Tensor:
+        first, *others = (score.sum(-1) for score in self._block_log_probs(x))
+        return sum(others, first)
+
+    def cell_log_prob(self, x: Tensor) -> Tensor:
+        return self.blocks.join(self._block_log_probs(x))
+
+    def sample(self, sample_shape: Any = ()) -> Tensor:
+        return self.blocks.join([part.sample(sample_shape).to(self.outputs) for part in self.parts])
+
+    @property
+    def typical(self) -> Tensor:
+        pieces = (part.typical(cells) for part, cells in self.blocks.each(self.parts))
+        return self.blocks.join([piece.to(self.outputs) for piece in pieces])
+
+
+class Decoder(nn.Module):
+    """p(x | z) = ∏_j p(x_j | network(z))."""
+
+    def __init__(self, network: nn.Module, blocks: Blocks) -> None:
+        super().__init__()
+        self.network, self.blocks = network, blocks
+
+    def forward(self, z: Tensor, mask: Tensor | None = None) -> Cells:
+        outputs = self.network(z.reshape(-1, z.shape[-1]))  # a network sees a plain matrix
+        return Cells(self.blocks, outputs.reshape(*z.shape[:-1], -1), mask)

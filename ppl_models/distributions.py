@@ -1,0 +1,77 @@
+"""Distributions that torch and Pyro lack, or have in a form that does not serve here."""
+
+from typing import Any, ClassVar
+
+import torch
+from pyro.distributions import TorchDistribution, constraints
+from torch import Tensor
+
+
+class TruncatedExponential(TorchDistribution):
+    """p(x) ∝ exp(η x) on [0, 1]: the continuous Bernoulli, accurate for steep rates too."""
+
+    arg_constraints: ClassVar[dict[str, Any]] = {}
+    support = constraints.unit_interval
+
+    def __init__(self, rate: Tensor) -> None:
+        self.rate, self.steepness = rate, rate.abs().clamp_min(1e-3)
+        super().__init__(rate.shape, validate_args=False)
+
+    def log_prob(self, x: Tensor) -> Tensor:
+        peak = self.steepness / -torch.expm1(-self.steepness)
+        return peak.log() + self.rate * x - self.rate.relu()
+
+    def _from_peak(self, distance: Tensor) -> Tensor:
+        return torch.where(self.rate > 0, 1 - distance, distance)
+
+    @property
+    def mean(self) -> Tensor:
+        return self._from_peak(1 / self.steepness - 1 / self.steepness.expm1())
+
+    def sample(self, sample_shape: Any = ()) -> Tensor:
+        share = self.rate.new_empty(self.shape(sample_shape)).uniform_()
+        distance = -torch.log1p(share * torch.expm1(-self.steepness)) / self.steepness
+        return self._from_peak(distance).detach()
+
+
+class Flowed(TorchDistribution):
+    """z = loc + scale · T(ε) with ε ~ N(0, I), where T is a zuko transform.
+
+    A draw brings its density along, so that scoring it needs no inverse.
+    """
+
+    arg_constraints: ClassVar[dict[str, Any]] = {}
+    support = constraints.real_vector
+    has_rsample = True
+
+    def __init__(self, loc: Tensor, scale: Tensor, transform: Any) -> None:
+        self.loc, self.scale, self.transform = loc, scale, transform
+        self.drawn: tuple[Tensor, Tensor] | None = None
+        super().__init__(loc.shape[:-1], loc.shape[-1:], validate_args=False)
+
+    def expand(self, batch_shape: Any, _instance: Any = None) -> "Flowed":
+        return Flowed(self.loc.expand(*batch_shape, -1), self.scale, self.transform)
+
+    def _log_density(self, noise: Tensor, log_det: Tensor) -> Tensor:
+        standard = torch.distributions.Normal(0.0, 1.0).log_prob(noise)
+        return (standard - self.scale.log()).sum(-1) - log_det
+
+    def rsample(self, sample_shape: Any = ()) -> Tensor:
+        noise = self.loc.new_empty(self.shape(sample_shape)).normal_()
+        shaped, log_det = self.transform.call_and_ladj(noise)
+        self.drawn = self.loc + self.scale * shaped, self._log_density(noise, log_det)
+        return self.drawn[0]
+
+    def log_prob(self, z: Tensor) -> Tensor:
+        if self.drawn is not None and z is self.drawn[0]:
+            return self.drawn[1]
+        noise, log_det = self.transform.inv.call_and_ladj((z - self.loc) / self.scale)
+        return self._log_density(noise, -log_det)
+
+    @property
+    def mean(self) -> Tensor:
+        """By quasi-Monte Carlo on fixed, mirrored points, so a row always gets the same code."""
+        points = torch.quasirandom.SobolEngine(*self.event_shape, scramble=True, seed=0).draw(32)
+        noise = torch.special.ndtri(torch.cat([points, 1 - points]).clamp(1e-6, 1 - 1e-6))
+        shaped = (self.transform(point.expand_as(self.loc)) for point in noise.to(self.loc))
+        return self.loc + self.scale * sum(shaped) / len(noise)

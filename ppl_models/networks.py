@@ -1,0 +1,32 @@
+"""The networks inside encoders and decoders. Each maps a matrix of rows to a matrix of rows."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+from torch import Tensor, nn
+
+
+class MLP(nn.Module):
+    """A multilayer perceptron. Without hidden layers it is linear."""
+
+    def __init__(self, inputs: int, outputs: int, hidden: Sequence[int]) -> None:
+        super().__init__()
+        sizes = [inputs, *hidden]
+        self.body = nn.Sequential()
+        for before, after in pairwise(sizes):
+            self.body.extend([nn.Linear(before, after), nn.SiLU()])
+        self.head = nn.Linear(sizes[-1], outputs)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.head(self.body(x))
+
+
+class ShortcutMLP(MLP):
+    """A linear map plus a perceptron, which then only has to learn the curvature."""
+
+    def __init__(self, inputs: int, outputs: int, hidden: Sequence[int]) -> None:
+        super().__init__(inputs, outputs, hidden)
+        self.shortcut = nn.Linear(inputs, outputs, bias=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return super().forward(x) + self.shortcut(x)
