@@ -1,0 +1,74 @@
+"""What a cell of text means: a blank, a number or a category."""
+
+import re
+import unicodedata
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ...ppl_models.errors import InputError
+
+BLANKS = frozenset(["", "?", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null"])
+# These can be real categories ("None", "Na", "-"), so they are blanks only among numbers or dates.
+NOT_NUMBERS = (
+    r"(?i)[-–—.*?_ ]*|n[/.]?a\.?|-?nan|nat|null|none|nil|missing|\\n|<na>"
+    r"|#(n/a|na|div/0!|value!|ref!|num!|null!|name\?)"
+)
+NUMBER = r"(?i)[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)"
+PADDED_CODE = r"0\d+"  # such as the postcode 08123
+
+_TRUTH = {"false": "0", "true": "1"}
+
+
+def is_numeric(dtype: Any) -> bool:
+    return dtype.kind in "biuf"
+
+
+def as_text(cells: pd.Series) -> pd.Series:
+    """The cells as text without outer spaces; blanks are NA."""
+    text = cells.astype("string[pyarrow]").str.strip()
+    return text.mask(text.isin(BLANKS))
+
+
+def matches(text: pd.Series, pattern: str) -> np.ndarray:
+    return np.asarray(text.str.fullmatch(f"(?:{pattern})").fillna(False), dtype=bool)
+
+
+def filled(text: pd.Series) -> pd.Series:
+    """The cells that are not a usual way to say "no value" in a column of numbers or dates."""
+    return text[text.notna().to_numpy() & ~matches(text, NOT_NUMBERS)]
+
+
+def to_floats(cells: pd.Series) -> np.ndarray:
+    """Numbers, with NaN for blanks. Durations are in seconds."""
+    if is_numeric(cells.dtype):
+        return np.asarray(cells.to_numpy(float, na_value=np.nan))
+    if cells.dtype.kind == "m":
+        return np.asarray(cells.dt.total_seconds().to_numpy(float, na_value=np.nan))
+    if cells.dtype == object:
+        with suppress(TypeError, ValueError):
+            return np.asarray(cells.to_numpy(float))
+    text = as_text(cells)
+    readable = matches(text, NUMBER)
+    if len(unreadable := filled(text[~readable])):
+        raise InputError(
+            f"Column {cells.name!r} holds numbers but also {unreadable.iloc[0]!r}; list that in "
+            "na_values if it marks a blank, or give the column the type 'categorical' or 'ignore'."
+        )
+    return np.asarray(
+        text.where(readable).astype("float64[pyarrow]").to_numpy(float, na_value=np.nan)
+    )
+
+
+def mostly(fits: np.ndarray, counts: np.ndarray) -> bool:
+    """Whether distinct values, seen `counts` times, are of one kind but for a few strays."""
+    nearly_all_cells = counts[fits].sum() >= 0.8 * counts.sum()
+    return bool(fits.any() and (nearly_all_cells or fits.sum() >= 5 * (~fits).sum()))
+
+
+def category_key(value: Any) -> str:
+    """One spelling for all the ways to write a category: ' Male' and 'MALE', or 1 and '1.0'."""
+    text = " ".join(unicodedata.normalize("NFKC", str(value)).casefold().split())
+    return _TRUTH.get(text) or re.sub(r"^(-?\d+)\.0+$", r"\1", text)

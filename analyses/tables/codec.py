@@ -1,0 +1,148 @@
+"""The arithmetic between a table's fitted columns and a model's values, on whole blocks at once."""
+
+import numpy as np
+import pandas as pd
+
+from ...ppl_models.errors import InputError
+from .cells import is_numeric
+from .columns import UNSEEN, Column
+from .frames import dtypes_of
+from .number_types import check_cells
+
+CELLS_PER_CHUNK = 2**15  # so that each chunk is worked on in the cache
+
+
+class Codec:
+    """The fitted columns, with their settings side by side in arrays."""
+
+    def __init__(self, columns: list[Column], images: bool) -> None:
+        self.columns, self.images = columns, images
+        self.names = pd.Index([column.name for column in columns])
+        self.centres = np.array([column.centre for column in columns], dtype=float)
+        self.scales = np.array([column.scale for column in columns], dtype=float)
+        self.discrete = np.array([column.feature.discrete for column in columns])
+        self.coded = np.array([column.coded for column in columns])
+        self.types = types = np.array([column.type for column in columns])
+        self.flags = (types == "binary") & ~self.coded
+        self.logged, self.shares, self.counts = (
+            types == t for t in ("positive", "proportion", "count")
+        )
+        self.plain = not self.coded.any() and not (types == "date").any()
+        self.log_scales = np.where(self.discrete, 0.0, np.log(self.scales))
+
+    def numbers(self, frame: pd.DataFrame) -> np.ndarray:
+        """The cells of the fitted columns as numbers; a plain array comes back uncopied."""
+        dtypes = dtypes_of(frame)
+        if self.plain and all(isinstance(d, np.dtype) and is_numeric(d) for d in dtypes):
+            return np.asarray(frame.to_numpy(None if len(dtypes) == 1 else float))
+        pairs = zip(self.columns, frame.items(), strict=True)
+        return np.array([column.to_numbers(cells) for column, (_, cells) in pairs]).T
+
+    def unseen(self, numbers: np.ndarray) -> np.ndarray:
+        """Which cells hold a category that the training rows did not."""
+        unseen = np.zeros(numbers.shape, dtype=bool)
+        unseen[:, self.coded] = numbers[:, self.coded] == UNSEEN
+        codes = (numbers[:, self.flags] - self.centres[self.flags]) / self.scales[self.flags]
+        unseen[:, self.flags] = np.abs(np.abs(codes - 0.5) - 0.5) > 1e-6
+        return unseen
+
+    def encode(self, frame: pd.DataFrame) -> tuple[np.ndarray, np.ndarray | None]:
+        """Scaled values with 0 for blanks, and the mask of observed cells if any is not."""
+        numbers = self.numbers(frame)
+        values, mask = np.empty(numbers.shape), None
+        size = max(64, CELLS_PER_CHUNK // len(self.columns))
+        for start in range(0, len(values), size):
+            rows = slice(start, start + size)
+            blank = self._encode(numbers[rows], values[rows])
+            if blank is not None and blank.any():
+                mask = np.ones(values.shape, dtype=bool) if mask is None else mask
+                mask[rows] = ~blank
+                values[rows][blank] = 0.0
+        return values, mask
+
+    def log_jacobian(self, frame: pd.DataFrame, unseen_cost: float) -> np.ndarray:
+        numbers = self.numbers(frame)
+        total = np.full(len(numbers), -self.log_scales.sum())
+        if numbers.dtype.kind == "f" and np.isnan(numbers.min()):
+            total = -(~np.isnan(numbers) @ self.log_scales)
+        if self.logged.any():
+            self._check(numbers, self.logged)
+            total -= np.nansum(np.log(numbers[:, self.logged], dtype=float), axis=1)
+        if (self.coded | self.flags).any() and not self.images:
+            total += unseen_cost * self.unseen(numbers).sum(1)
+        return total
+
+    def decode(self, values: np.ndarray, rounded: bool, restored: list[Column]) -> pd.DataFrame:
+        """A table of the `restored` columns: the fitted ones, and those that follow from them."""
+        numbers = values * self.scales + self.centres
+        if self.images:
+            pixel = self.columns[0]
+            cells = pixel.to_cells(_recorded(pixel, numbers, rounded), rounded)
+            return pd.DataFrame(cells, columns=self.names, copy=False)
+        numbers[:, self.logged] = np.exp(numbers[:, self.logged].clip(-700, 690))
+        found = {
+            c.name: _recorded(c, x, rounded) for c, x in zip(self.columns, numbers.T, strict=True)
+        }
+        for column in restored:
+            if column.aside:
+                start = np.full(len(values), np.nan if column.aside == "empty" else column.centre)
+                total = sum((slope * found[name] for name, slope in column.terms), start)
+                exact = rounded and column.decimals is not None
+                found[column.name] = total.round(column.decimals or 0) if exact else total
+        return pd.DataFrame({c.name: c.to_cells(found[c.name], rounded) for c in restored})
+
+    def _encode(self, numbers: np.ndarray, out: np.ndarray) -> np.ndarray | None:
+        """Write one chunk of scaled values, and return which cells to mask, if any."""
+        out[:] = numbers
+        blank = None
+        if numbers.dtype.kind == "f" and not np.abs(out).max() <= 1e300:
+            self._check(out, (np.abs(out) > 1e300).any(0))
+            blank = np.isnan(out)
+        if self.logged.any():
+            self._check(out, self.logged & (out <= 0).any(0))
+            out[:, self.logged] = np.log(out[:, self.logged])
+        if self.counts.any():
+            self._check(out, self.counts & ((out < 0) | (out > np.floor(out))).any(0))
+        out -= self.centres
+        out /= self.scales
+        if self.shares.any() and not (out.min() >= 0 and out.max() <= 1):
+            self._refuse(numbers, self.shares & (np.abs(out - 0.5) > 0.5 + 1e-6))
+            np.clip(out, 0, 1, out=out, where=self.shares)
+        if (self.coded | self.flags).any() and (self.coded.any() or (out * (1 - out)).any()):
+            unseen = self.unseen(numbers)
+            if self.images:
+                self._refuse(numbers, unseen)
+            out[:, self.flags] = np.abs(out[:, self.flags].round())
+            blank = unseen if blank is None else blank | unseen
+        return blank
+
+    def _check(self, numbers: np.ndarray, suspects: np.ndarray) -> None:
+        for j in np.flatnonzero(suspects):
+            check_cells(self.columns[j].name, self.columns[j].type, numbers[:, j])
+
+    def _refuse(self, numbers: np.ndarray, wrong: np.ndarray) -> None:
+        """Name the first number that lies outside the range of a proportion or a pixel."""
+        if not self.images:
+            self._check(numbers, wrong.any(0))
+        elif wrong.any():
+            pixel = self.columns[0]
+            low, high = pixel.centre, pixel.centre + pixel.scale
+            known = f"{low:g} or {high:g}" if pixel.levels else f"between {low:g} and {high:g}"
+            raise InputError(
+                f"A pixel holds {numbers[wrong][0]:g}, but those of the training images were "
+                f"{known}; prepare these images in the same way."
+            )
+
+
+def _recorded(column: Column, numbers: np.ndarray, rounded: bool) -> np.ndarray:
+    """The nearest numbers that the column can hold or, if `rounded`, could have been written in it."""
+    if column.type == "binary" and not column.coded:
+        low, high = column.levels
+        return np.where(np.isnan(numbers), np.nan, np.where(numbers > (low + high) / 2, high, low))
+    if not rounded:
+        return numbers
+    if column.step and column.type != "positive":
+        numbers = column.origin + ((numbers - column.origin) / column.step).round() * column.step
+    if column.decimals is not None:
+        numbers = numbers.round(column.decimals) + 0.0  # adding 0 turns −0 into 0
+    return numbers.clip(*column.bounds) if column.bounds else numbers

@@ -1,0 +1,98 @@
+"""What is known about one column, and how its cells become numbers and come back."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ...ppl_models.data import Feature
+from .cells import BLANKS, category_key, to_floats
+from .dates import from_seconds, to_seconds
+
+Name = str | int
+UNSEEN = -1.0  # the code of a category that the training rows did not hold
+
+# Each type that a user can give a column, and the kind of feature that a model then sees.
+TYPES = {
+    "continuous": "continuous",
+    "binary": "binary",
+    "categorical": "categorical",
+    "ordinal": "ordinal",
+    "count": "count",
+    "positive": "continuous",
+    "proportion": "proportion",
+    "date": "continuous",
+    "ignore": "",
+}
+
+
+@dataclass(frozen=True)
+class Column:
+    """One column of the training table.
+
+    Its cells become numbers (codes, seconds, logarithms or themselves), and a model sees
+    (number − centre) / scale. A constant or dependent number is centre + Σ coefficient · term.
+    """
+
+    name: Name
+    type: str
+    dtype: str = field(default="float64", compare=False)  # to restore; "ordered" is a category
+    centre: float = 0.0
+    scale: float = 1.0
+    step: float = 0.0  # the numbers lie on the grid origin + k · step, if it is not 0
+    origin: float = 0.0
+    decimals: int | None = None  # that the cells were written with; 0 for whole numbers
+    bounds: tuple[float, ...] = ()  # the range that simulated numbers are clipped to, if any
+    levels: tuple[Any, ...] = ()
+    blanks: int = 0
+    aside: str = ""  # why the column is not fitted
+    terms: tuple[tuple[Name, float], ...] = ()
+    slack: float = 0.0  # how far rounding may move a constant or dependent number
+    note: str = ""
+
+    @property
+    def feature(self) -> Feature:
+        return Feature(TYPES[self.type], len(self.levels), self.step / self.scale)
+
+    @property
+    def coded(self) -> bool:
+        """Whether cells are looked up among the levels. Two numbers are just mapped to 0 and 1."""
+        return bool(self.levels) and not (self.type == "binary" and type(self.levels[0]) is float)
+
+    @property
+    def timed(self) -> bool:
+        return self.dtype.startswith(("datetime", "timedelta"))
+
+    def to_numbers(self, cells: pd.Series) -> np.ndarray:
+        """The cells as floats, with NaN for blanks; not yet logged or scaled."""
+        if not self.coded:
+            return to_seconds(cells) if self.type == "date" else to_floats(cells)
+        known = {category_key(level): code for code, level in enumerate(self.levels)}
+        rows, spellings = pd.factorize(cells)
+        codes = [
+            known.get(category_key(value), np.nan if str(value).strip() in BLANKS else UNSEEN)
+            for value in spellings
+        ]
+        return np.array([*codes, np.nan])[rows]
+
+    def to_cells(self, numbers: np.ndarray, rounded: bool) -> Any:
+        """The inverse of `to_numbers`, for one column or a block of columns of one dtype."""
+        if self.coded:
+            codes = np.nan_to_num(numbers.round().clip(0, len(self.levels) - 1), nan=-1).astype(int)
+            cells = pd.Categorical.from_codes(codes, self.levels, ordered=self.dtype == "ordered")
+            if self.dtype in ("category", "ordered"):
+                return cells
+            return pd.Series(cells).astype(object if (codes < 0).any() else self.dtype)
+        if self.timed:
+            return from_seconds(numbers, self.dtype)
+        dtype = pd.api.types.pandas_dtype(self.dtype)
+        if dtype.kind != "f":
+            exact = rounded or self.type == "binary" or self.aside == "constant"
+            if not exact or not np.isfinite(numbers).all():
+                return numbers
+            if dtype.kind in "iu":
+                reach = np.iinfo(self.dtype.lower())
+                numbers = numbers.round().clip(reach.min, np.nextafter(float(reach.max + 1), 0))
+                numbers = numbers.astype(reach.dtype)
+        return numbers.astype(dtype) if isinstance(dtype, np.dtype) else pd.array(numbers, dtype)

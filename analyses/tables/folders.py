@@ -1,0 +1,138 @@
+"""Result folders that are replaced whole, and only when nothing of the user's is in them."""
+
+import hashlib
+import json
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from os import PathLike
+from pathlib import Path
+
+from ...ppl_models.errors import InputError
+
+MANIFEST = "statenc-manifest.json"
+
+
+@contextmanager
+def replacing(path: str | PathLike[str], kind: str) -> Iterator[Path]:
+    """Yield an empty folder that takes the place of `path` if the block ends without an error."""
+    check_target(path, kind)
+    target = _resolved(path)
+    draft = target.with_name(f".statenc-{secrets.token_hex(6)}")
+    try:
+        draft.mkdir(parents=True)
+        try:
+            yield draft
+            sums = {name: _digest(draft / name) for name in _contents(draft)}
+            (draft / MANIFEST).write_text(json.dumps({"kind": kind, "sha256": sums}, indent=1))
+            check_target(path, kind)  # a long run gives the user time to add a file
+            _swap(draft, target)
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
+    except OSError as error:
+        raise InputError(
+            f"Cannot write {path} ({error.strerror or error}); choose another folder."
+        ) from error
+
+
+def check_target(path: str | PathLike[str], kind: str) -> None:
+    """Refuse a path that `replacing` would refuse, before any work is done for it."""
+    target, way_out = _resolved(path), "choose another folder"
+    try:
+        parent = next(folder for folder in target.parents or [target] if folder.exists())
+        if not parent.is_dir() or not os.access(parent, os.W_OK | os.X_OK):
+            raise InputError(
+                f"Cannot write {path}, as {parent} is not a writable folder; {way_out}."
+            )
+        if not target.exists():
+            return
+        if not target.is_dir():
+            raise InputError(f"{path} is a file; {way_out}.")
+        if Path.cwd().is_relative_to(target):
+            raise InputError(
+                f"{path} holds the working directory and cannot be replaced; {way_out}."
+            )
+        if not any(target.iterdir()):
+            return
+        found, sums = _manifest(target)
+        if found != kind:
+            raise InputError(f"{path} is not empty and is not a statenc {kind} folder; {way_out}.")
+        for name in _contents(target):
+            if name not in sums or sums[name] != _digest(target / name):
+                change = "changed" if name in sums else "added"
+                raise InputError(
+                    f"Replacing {path} would lose {name}, which was {change} after statenc wrote "
+                    f"the folder; move it out, or {way_out}."
+                )
+    except OSError as error:
+        raise InputError(f"Cannot write {path} ({error.strerror}); {way_out}.") from error
+
+
+def verify(path: str | PathLike[str], kind: str) -> None:
+    """Refuse a folder unless everything that was written to it is there and unchanged."""
+    folder = _resolved(path)
+    try:
+        if not folder.is_dir():
+            raise InputError(f"There is no {kind} folder at {path}; check the path.")
+        found, sums = _manifest(folder)
+        if found is None:
+            raise InputError(
+                f"{path} is not a statenc {kind} folder, or its {MANIFEST} is missing or damaged; "
+                "check the path, or write it again."
+            )
+        if found != kind:
+            inner = [name.removesuffix(f"/{MANIFEST}") for name in sums if name.endswith(MANIFEST)]
+            way_out = f"try {Path(path, inner[0])}" if inner else "check the path"
+            raise InputError(f"{path} is a statenc {found} folder, not a {kind} folder; {way_out}.")
+        present = set(_contents(folder))
+        for name, digest in sums.items():
+            if name not in present or _digest(folder / name) != digest:
+                fault = "has changed" if name in present else "is missing"
+                raise InputError(
+                    f"The {kind} in {path} is damaged: {name} {fault}; write it again."
+                )
+    except OSError as error:
+        raise InputError(
+            f"Cannot read {path} ({error.strerror}); check its permissions."
+        ) from error
+
+
+def _resolved(path: str | PathLike[str]) -> Path:
+    return Path(os.path.realpath(Path(path).expanduser()))
+
+
+def _manifest(folder: Path) -> tuple[str | None, dict[str, str]]:
+    """The kind of the folder and the digest of each entry; no kind if we did not write it."""
+    try:
+        manifest = json.loads((folder / MANIFEST).read_bytes())
+        return str(manifest["kind"]), {str(k): v for k, v in dict(manifest["sha256"]).items()}
+    except (FileNotFoundError, KeyError, TypeError, ValueError):
+        return None, {}
+
+
+def _contents(folder: Path) -> list[str]:
+    """Everything in the folder but its own manifest. Links are listed and not followed."""
+    names = (entry.relative_to(folder).as_posix() for entry in folder.rglob("*"))
+    return sorted(name for name in names if name != MANIFEST)
+
+
+def _digest(entry: Path) -> str:
+    if not entry.is_file():
+        return "folder" if entry.is_dir() and not entry.is_symlink() else "link"
+    with entry.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+def _swap(draft: Path, target: Path) -> None:
+    previous = draft.with_name(f"{draft.name}-previous")
+    try:
+        if target.exists():
+            shutil.copymode(target, draft)
+            target.rename(previous)
+        draft.rename(target)
+    finally:
+        if previous.exists() and draft.exists():
+            previous.rename(target)
+    shutil.rmtree(previous, ignore_errors=True)

@@ -1,0 +1,110 @@
+"""Whatever holds rows in Python, as a DataFrame."""
+
+from math import prod
+from numbers import Integral
+from os import PathLike
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from scipy.sparse import issparse
+
+from ...ppl_models.errors import InputError
+from .limits import check_bytes, check_columns
+
+
+def as_frame(X: Any) -> pd.DataFrame:
+    """The rows of `X`, sharing its memory where possible.
+
+    An array's columns are named 0, 1, ... Images get one such column per pixel, and their shape
+    goes in `attrs["image_shape"]`.
+    """
+    if isinstance(X, pd.Series):
+        X = X.to_frame()
+    elif hasattr(X, "to_pandas"):  # Arrow and Polars tables
+        X = X.to_pandas()
+    frame = X if isinstance(X, pd.DataFrame) else _from_array(_as_array(X))
+    for count, what in zip(frame.shape, ("sample", "feature"), strict=True):
+        if count == 0:
+            raise InputError(
+                f"The table is empty: found 0 {what}(s) (shape={frame.shape}) "
+                "while a minimum of 1 is required."
+            )
+    check_columns(frame.shape[1])
+    if any(dtype.kind == "c" for dtype in dtypes_of(frame)):
+        raise InputError("Complex data not supported; give real and imaginary parts as columns.")
+    return _with_plain_names(frame)
+
+
+def image_shape(frame: pd.DataFrame) -> tuple[int, ...] | None:
+    """The shape of each row as an image, while the frame still holds all of its pixels."""
+    shape = frame.attrs.get("image_shape")
+    if shape is None or not pd.RangeIndex(prod(shape)).isin(frame.columns).all():
+        return None
+    return tuple(int(side) for side in shape)
+
+
+def dtypes_of(frame: pd.DataFrame) -> set[Any]:
+    return set(frame.dtypes.tolist())
+
+
+def is_unnamed(columns: pd.Index) -> bool:
+    """Whether the columns are merely numbered, as an array's are."""
+    return bool(columns.equals(pd.RangeIndex(len(columns))))
+
+
+def _as_array(X: Any) -> np.ndarray:
+    if isinstance(X, str | PathLike):
+        raise InputError(f"{str(X)!r} is a path, not a table; open it with statenc.read_table.")
+    if issparse(X):
+        check_bytes(8 * prod(X.shape), f"A sparse matrix of shape {X.shape}")
+        return np.asarray(X.toarray())
+    if isinstance(X, torch.Tensor):
+        if X.layout != torch.strided:
+            check_bytes(8 * X.numel(), f"A sparse tensor of shape {tuple(X.shape)}")
+        return (X.float() if X.dtype == torch.bfloat16 else X).to_dense().numpy(force=True)
+    if isinstance(X, np.ma.MaskedArray):
+        return np.where(np.ma.getmaskarray(X), np.nan, X.data)
+    try:
+        array = np.asarray(X)
+    except ValueError as error:
+        raise InputError("The rows differ in length; fill the short ones with NaN.") from error
+    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
+
+
+def _from_array(array: np.ndarray) -> pd.DataFrame:
+    if array.dtype.names and array.ndim == 1:
+        return pd.DataFrame(array)
+    if array.ndim < 2:
+        raise InputError(
+            f"Expected a 2D array of rows and columns, got shape {array.shape}. Reshape your data "
+            "with reshape(-1, 1) if it is one column, or reshape(1, -1) if it is one row."
+        )
+    if array.ndim > 4:
+        raise InputError(
+            f"An array of shape {array.shape} is neither a table nor images; "
+            "reshape it to (rows, columns), (rows, h, w) or (rows, h, w, channels)."
+        )
+    frame = pd.DataFrame(array.reshape(len(array), prod(array.shape[1:])), copy=False)
+    if array.ndim > 2:
+        frame.attrs["image_shape"] = array.shape[1:]
+    return frame
+
+
+def _with_plain_names(frame: pd.DataFrame) -> pd.DataFrame:
+    """Names are distinct, and text or whole numbers, so that a saved model can hold them."""
+    if frame.columns.inferred_type not in ("string", "integer") or frame.columns.hasnans:
+        names = [_plain_name(name) for name in frame.columns]
+        if list(map(type, names)) != list(map(type, frame.columns)):
+            frame = frame.set_axis(names, axis=1)
+    if not frame.columns.is_unique:
+        twice = frame.columns[frame.columns.duplicated()].tolist()[0]
+        raise InputError(f"Two columns are named {twice!r}; rename or drop one.")
+    return frame
+
+
+def _plain_name(name: Any) -> str | int:
+    if isinstance(name, Integral):
+        return int(name)
+    return " ".join(map(str, name)).strip() if isinstance(name, tuple) else str(name)

@@ -1,0 +1,149 @@
+"""The typing of numbers. They are continuous unless there is a clear reason."""
+
+import re
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ...ppl_models.errors import InputError
+from .columns import Column, Name
+from .steps import EPS, decimal_places, recording_grid
+
+ENOUGH_ROWS = 20  # to tell a flag from a measurement that happened to take two values
+MANY_COLUMNS = 20
+_SENTINEL = re.compile(r"-?9{2,}(\.9+)?|-[1-9]0{2,}|-?(888+|3276[78])")
+_LARGEST = 1e300
+
+# What each type asks of its cells, in words and as a test.
+DOMAINS = {
+    "count": ("whole numbers from 0", lambda x: (x >= 0) & (x == np.round(x))),
+    "positive": ("numbers above 0", lambda x: x > 0),
+    "proportion": ("numbers from 0 to 1", lambda x: np.abs(x - 0.5) <= 0.5 + 1e-6),
+}
+
+
+@dataclass(frozen=True)
+class Tally:
+    """A column's distinct numbers in order, and the weight of the rows that hold each."""
+
+    values: np.ndarray
+    counts: np.ndarray
+
+    @classmethod
+    def of(cls, numbers: np.ndarray, weights: np.ndarray | None) -> "Tally":
+        seen = ~np.isnan(numbers)
+        if weights is None:
+            values, counts = np.unique(numbers[seen], return_counts=True)
+            return cls(values, counts.astype(float))
+        values, rows = np.unique(numbers[seen], return_inverse=True)
+        return cls(values, np.bincount(rows, weights[seen]))
+
+    @property
+    def rows(self) -> float:
+        return float(self.counts.sum())
+
+    @property
+    def exceptions(self) -> float:
+        """The rows that differ from the commonest value."""
+        return self.rows - float(self.counts.max())
+
+    @property
+    def whole(self) -> bool:
+        return bool((self.values == self.values.round()).all())
+
+
+def check_cells(name: Name, kind: str, numbers: np.ndarray) -> None:
+    """Refuse infinities, and numbers that a column of this type cannot hold."""
+    if (huge := np.abs(numbers) > _LARGEST).any():
+        raise InputError(
+            f"Column {name!r} holds {numbers[huge][0]:g}, and an infinite or nearly infinite "
+            "value cannot be fitted; replace it with a number or a blank."
+        )
+    if kind in DOMAINS:
+        words, allows = DOMAINS[kind]
+        if (outside := ~allows(numbers) & ~np.isnan(numbers)).any():
+            raise InputError(
+                f"Column {name!r} holds {numbers[outside][0]:g}, but its type {kind!r} needs "
+                f"{words}; mend the cell, or fit with the type 'continuous'."
+            )
+
+
+def default_types(tallies: dict[Name, Tally]) -> dict[Name, str]:
+    """The type of each number column that the user left open, judged among its neighbours."""
+    if _is_count_matrix(tallies.values()):
+        return dict.fromkeys(tallies, "count")
+    graded = sum(len(tally.values) > 2 for tally in tallies.values())
+    measurements = graded >= max(MANY_COLUMNS, 0.75 * len(tallies))
+
+    def is_flag(tally: Tally) -> bool:
+        # Among many measurements, two values with one of them rare is a dim pixel, not a flag.
+        rare = tally.exceptions < min(ENOUGH_ROWS, 0.1 * tally.rows)
+        return len(tally.values) == 2 and tally.rows >= ENOUGH_ROWS and not (measurements and rare)
+
+    return {name: "binary" if is_flag(t) else "continuous" for name, t in tallies.items()}
+
+
+def number_column(column: Column, tally: Tally, scale: bool) -> Column:
+    """Fill in a typed column's centre, scale and grid, or set it aside if it is constant."""
+    values, counts = tally.values, tally.counts
+    check_cells(column.name, column.type, values)
+    low, high = float(values[0]), float(values[-1])
+    if high - low <= 4 * EPS * abs(high):
+        slack = 1e-12 * abs(high) if column.timed else 1e-7 * abs(high) * (not tally.whole)
+        return replace(column, aside="constant", centre=low, slack=slack)
+    if column.type == "binary":
+        return replace(column, centre=low, scale=high - low, levels=(low, high))
+    if column.type == "count":
+        return replace(column, decimals=0)
+
+    step, origin = recording_grid(values, counts)
+    decimals = decimal_places(values)
+    if decimals is not None and abs(round(step, decimals) - step) < 0.01 * step:
+        step = round(step, decimals)
+    column = replace(column, step=step, origin=origin, decimals=decimals, note=_sentinel(tally))
+    if column.type == "proportion":
+        return replace(column, bounds=(0.0, 1.0))
+    if column.type == "positive":  # the grid of the logarithms is finest at the top
+        values = np.log(values)
+        least = 0.0 if decimals is None else 10.0**-decimals
+        column = replace(column, step=step / high, bounds=(least, _LARGEST))
+    if not scale:
+        return column
+    span = values[-1] - values[0]
+    unit = (values - values[0]) / span  # so that neither offsets nor extreme units cost digits
+    mean = counts @ unit / tally.rows
+    sd = span * np.sqrt(counts @ np.square(unit - mean) / tally.rows)
+    return replace(
+        column, centre=float(values[0] + span * mean), scale=max(float(sd), column.step / 2)
+    )
+
+
+def _is_count_matrix(tallies: Collection[Tally]) -> bool:
+    """Many columns of whole numbers, largely zeros, that do not pile up at a common ceiling."""
+    graded = [tally for tally in tallies if len(tally.values) > 2]
+    if len(graded) < MANY_COLUMNS or not all(t.values[0] >= 0 and t.whole for t in tallies):
+        return False
+    cells = sum(tally.rows for tally in graded)
+    zeros = sum(tally.counts[0] for tally in graded if tally.values[0] == 0)
+    ceiling = np.quantile([tally.values[-1] for tally in graded], 0.9, method="lower")
+    piles = [tally.counts[-1] for tally in graded if tally.values[-1] == ceiling]
+    capped = len(piles) >= len(graded) / 3 and sum(piles) >= 0.03 * (cells - zeros)
+    return zeros >= 0.4 * cells and not capped
+
+
+def _sentinel(tally: Tally) -> str:
+    """A note on an extreme such as −999 that stands apart from the other values."""
+    values = tally.values
+    if len(values) < 4:
+        return ""
+    for end, neighbour, far in ((0, 1, -1), (-1, -2, 0)):
+        spelled = f"{values[end]:.12g}"
+        gap, rest = abs(values[end] - values[neighbour]), abs(values[neighbour] - values[far])
+        apart = gap > rest * (max(0.05, 3 / len(values)) if tally.counts[end] > 1 else 1)
+        if apart and _SENTINEL.fullmatch(spelled):
+            return (
+                f"{spelled} (in {tally.counts[end] / tally.rows:.1%} of the cells) may mark a "
+                "blank; it is fitted as a number unless it is listed in na_values"
+            )
+    return ""

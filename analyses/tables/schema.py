@@ -1,0 +1,241 @@
+"""A table's typing: learnt from the training rows, and then applied to any rows."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from ...ppl_models.data import Batch, Feature
+from ...ppl_models.errors import InputError, choose
+from .codec import Codec
+from .columns import TYPES, UNSEEN, Column, Name
+from .frames import as_frame, image_shape, is_unnamed
+from .images import image_columns
+from .rules import Survey
+
+
+@dataclass(frozen=True, repr=False)
+class Schema:
+    """The type and scale of each column, and the columns that are set aside."""
+
+    columns: tuple[Column, ...]
+    n_rows: float  # of training, counting weights
+    image_shape: tuple[int, ...] | None = None
+
+    @classmethod
+    def infer(
+        cls,
+        frame: pd.DataFrame,
+        types: Mapping[Any, str] | None = None,
+        scale: bool = True,
+        weights: Any = None,
+    ) -> Self:
+        """Type the columns of training rows. `types` overrides the choice, by column name."""
+        frame = as_frame(frame)
+        types = _checked_types(types, frame)
+        if weights is not None:
+            weights = np.asarray(weights, dtype=float)
+            frame, weights = frame[weights > 0], weights[weights > 0]
+            weights = weights / min(1.0, weights.mean())  # small weights do not mean few rows
+        n_rows = float(len(frame) if weights is None else weights.sum())
+        if shape := image_shape(frame):
+            return cls(tuple(image_columns(frame, shape, types, scale, weights)), n_rows, shape)
+        columns = Survey(frame, types, weights).columns(scale)
+        if all(column.aside for column in columns):
+            if len(frame) == 1:
+                raise InputError("Nothing varies in a table of 1 sample; give more rows.")
+            reasons = _some([f"{column.name!r} ({column.aside})" for column in columns])
+            raise InputError(f"No column can be fitted: {reasons}; add one whose values vary.")
+        return cls(tuple(columns), n_rows)
+
+    @cached_property
+    def names(self) -> tuple[Name, ...]:
+        return tuple(column.name for column in self.columns)
+
+    @cached_property
+    def named(self) -> bool:
+        """Whether the training table had column names of its own."""
+        return self.image_shape is None and self.names != tuple(range(len(self.names)))
+
+    @cached_property
+    def fitted(self) -> tuple[Name, ...]:
+        return tuple(column.name for column in self._codec.columns)
+
+    @cached_property
+    def features(self) -> tuple[Feature, ...]:
+        return tuple(column.feature for column in self._codec.columns)
+
+    @property
+    def centres(self) -> Tensor:
+        """Own units are centre + scale · value: seconds for dates, logarithms for 'positive'."""
+        return torch.from_numpy(np.where(self._codec.discrete, 0.0, self._codec.centres))
+
+    @property
+    def scales(self) -> Tensor:
+        return torch.from_numpy(np.where(self._codec.discrete, 1.0, self._codec.scales))
+
+    def encode(self, frame: pd.DataFrame) -> Batch:
+        """The rows as a model takes them, in float64. Unseen categories are masked like blanks."""
+        values, mask = self._codec.encode(self._fitted_part(frame))
+        return Batch(torch.from_numpy(values), None if mask is None else torch.from_numpy(mask))
+
+    def log_jacobian(self, frame: pd.DataFrame) -> np.ndarray:
+        """What to add to each encoded row's log-density to have it in the table's own units.
+
+        An unseen category costs log 1/(n + 2), its probability by Laplace's rule of succession.
+        """
+        return self._codec.log_jacobian(self._fitted_part(frame), -np.log(self.n_rows + 2))
+
+    def decode(self, values: Tensor | np.ndarray, rounded: bool = False) -> pd.DataFrame:
+        """Encoded rows as a table. `rounded` writes numbers as the training rows were written."""
+        values = torch.as_tensor(values).detach().to("cpu", torch.float64).numpy()
+        frame = self._codec.decode(values, rounded, self._restored)
+        if self.image_shape:
+            frame.attrs["image_shape"] = self.image_shape
+        return frame
+
+    def to_array(self, frame: pd.DataFrame) -> np.ndarray:
+        """The rows as an array; images get their shape back."""
+        if self.image_shape is None:
+            return np.require(frame.to_numpy(), requirements="W")
+        pixels = np.require(self._fitted_part(frame).to_numpy(), requirements="W")
+        return pixels.reshape(len(frame), *self.image_shape)
+
+    def violations(self, frame: pd.DataFrame) -> pd.DataFrame:
+        """Which cells break a constant or a dependence, or hold an unseen category."""
+        frame = self._aligned(frame)
+        numbers = self._codec.numbers(self._fitted_part(frame))
+        place = {name: j for j, name in enumerate(self.fitted)}
+        unseen = self._codec.unseen(numbers)
+        broken = {}
+        for column in self._restored:
+            if not column.aside:
+                if column.levels:
+                    broken[column.name] = unseen[:, place[column.name]]
+            elif column.aside != "empty" and column.name in frame:
+                found = column.to_numbers(frame[column.name])
+                expected = column.centre + sum(k * numbers[:, place[n]] for n, k in column.terms)
+                far = np.abs(found - expected) > column.slack
+                broken[column.name] = found == UNSEEN if column.coded else far
+        return pd.DataFrame(broken, frame.index, dtype=bool)
+
+    def describe(self) -> pd.DataFrame:
+        """One row per column of the training table. `set_aside` is empty for a fitted one."""
+        rows = [
+            (c.type, c.blanks, "" if self.image_shape else _some(c.levels, 12), c.aside, c.note)
+            for c in self.columns
+        ]
+        index = pd.Index(self.names, name="column")
+        return pd.DataFrame(rows, index, ["type", "blanks", "levels", "set_aside", "note"])
+
+    def to_json(self) -> dict[str, Any]:
+        columns = [
+            {f.name: _nested(list, v) for f in fields(c) if (v := getattr(c, f.name)) != f.default}
+            for c in self.columns
+        ]
+        shape = _nested(list, self.image_shape)
+        return {"columns": columns, "n_rows": self.n_rows, "image_shape": shape}
+
+    @classmethod
+    def from_json(cls, saved: Mapping[str, Any]) -> Self:
+        try:
+            columns = [
+                Column(**{k: _nested(tuple, v) for k, v in c.items()}) for c in saved["columns"]
+            ]
+            return cls(tuple(columns), float(saved["n_rows"]), _nested(tuple, saved["image_shape"]))
+        except (AttributeError, KeyError, TypeError, ValueError) as error:
+            raise InputError("The saved column types are damaged; fit the model again.") from error
+
+    def __repr__(self) -> str:
+        return f"Schema({len(self.fitted)} of {len(self.names)} columns fitted)"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.columns, self.n_rows, self.image_shape)  # without the caches
+
+    @cached_property
+    def _codec(self) -> Codec:
+        fitted = [column for column in self.columns if not column.aside]
+        if self.image_shape:
+            fitted.sort(key=lambda pixel: pixel.name)
+        return Codec(fitted, images=self.image_shape is not None)
+
+    @cached_property
+    def _restored(self) -> list[Column]:
+        if self.image_shape:
+            return self._codec.columns
+        return [column for column in self.columns if column.type != "ignore"]
+
+    def _aligned(self, frame: pd.DataFrame) -> pd.DataFrame:
+        """The frame under the training names. Where either side has none, position decides."""
+        frame = as_frame(frame)
+        shape = frame.attrs.get("image_shape")
+        if (
+            shape
+            and self.image_shape
+            and np.trim_zeros(np.subtract(shape, 1)).tolist()
+            != np.trim_zeros(np.subtract(self.image_shape, 1)).tolist()
+        ):
+            raise InputError(
+                f"The images have shape {shape}, but the model takes {self.image_shape}."
+            )
+        numbered = is_unnamed(frame.columns)
+        if (
+            numbered
+            and frame.shape[1] == len(self.names)
+            and not self.named
+            and not self.image_shape
+        ):
+            return frame
+        if not numbered and (self.named or frame.columns.isin(self.fitted).any()):
+            return frame
+        for columns in (self._restored, self.columns):
+            if len(columns) == frame.shape[1]:
+                return frame.set_axis([column.name for column in columns], axis=1)
+        raise InputError(
+            f"X has {frame.shape[1]} features, but the model is expecting {len(self.names)} "
+            "features as input; give the columns that it was fitted to."
+        )
+
+    def _fitted_part(self, frame: pd.DataFrame) -> pd.DataFrame:
+        frame = self._aligned(frame)
+        if frame.columns.equals(self._codec.names):
+            return frame
+        places = frame.columns.get_indexer(self._codec.names)
+        if (places < 0).any():
+            missing = _some([repr(name) for name in self._codec.names[places < 0].tolist()])
+            raise InputError(
+                f"The model needs columns that the table lacks: {missing}; add them, blank if unknown."
+            )
+        adjacent = (np.diff(places) == 1).all()  # a slice shares memory
+        return frame.iloc[:, slice(places[0], places[-1] + 1) if adjacent else places]
+
+
+def _checked_types(types: Any, frame: pd.DataFrame) -> Mapping[Name, str]:
+    if types is not None and not isinstance(types, Mapping):
+        raise InputError(
+            f"Column types must map names to types, as in {{'age': 'count'}}, not {types!r}."
+        )
+    for name, kind in (types or {}).items():
+        choose(TYPES, kind, "column type")
+        if name not in frame.columns:
+            raise InputError(
+                f"There is no column {name!r} to type; choose from {_some(frame.columns)}."
+            )
+    return types or {}
+
+
+def _some(items: Any, most: int = 8) -> str:
+    more = f" and {len(items) - most:,} more" if len(items) > most else ""
+    return ", ".join(map(str, items[:most])) + more
+
+
+def _nested(container: type, value: Any) -> Any:
+    """Tuples as JSON's lists, or back."""
+    if isinstance(value, list | tuple):
+        return container(_nested(container, item) for item in value)
+    return value
