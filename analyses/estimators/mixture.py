@@ -1,0 +1,241 @@
+"""The Gaussian mixture, with tables for its discrete columns."""
+
+from functools import partial
+from math import inf
+from numbers import Real
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from ...inference import starts
+from ...inference.em import enumerate_labels, settle
+from ...inference.selection import COUNTS, Sweep, Trial, bic
+from ...ppl_models.components import Tables
+from ...ppl_models.covariances import SPELLINGS, STRUCTURES
+from ...ppl_models.data import Batch
+from ...ppl_models.errors import FitError, InputError, choose, whole
+from ...ppl_models.mixture import BayesEncoder, Mixture
+from .base import ColumnTypes, like
+from .density import DensityEstimator
+from .mixture_units import Units
+
+
+class GaussianMixture(DensityEstimator):
+    """p(x) = Σ_k π_k N(x | μ_k, Σ_k), fitted by EM, with blank cells marginalised exactly.
+
+    Each component also has a table for every discrete column, and a Poisson rate for every count.
+
+    Parameters
+    ----------
+    n_components : int or "auto"
+        "auto" takes the number from 1 to 10 with the lowest BIC.
+    covariance_type : str
+        "full", "tied", "diag", "spherical", their mclust codes, or "auto" for the lowest BIC.
+    n_init : int
+        Starts for each candidate. They run as one batch, and the worse ones are dropped early.
+    max_iter : int or "auto"
+        Passes over the rows. "auto" allows 1000 on a small table, and down to 30 on a large one.
+    tol : float
+        EM stops when all further passes promise less than this, in nats per row. 0 runs them all.
+    weights_init, means_init, covariances_init, precisions_init : array, optional
+        One start, in the data's own units and scikit-learn's shapes, whose order is kept.
+    column_types : mapping, optional
+        Overrides of the inferred type, by column.
+    """
+
+    _saved: ClassVar[tuple[str, ...]] = (*DensityEstimator._saved, "covariance_type_", "selection_")
+
+    model_: Mixture
+    guide_: BayesEncoder
+    covariance_type_: str
+    selection_: pd.DataFrame
+
+    def __init__(
+        self,
+        n_components: int | str = "auto",
+        covariance_type: str = "auto",
+        *,
+        n_init: int = 8,
+        max_iter: int | str = "auto",
+        tol: float = 1e-6,
+        weights_init: Any = None,
+        means_init: Any = None,
+        covariances_init: Any = None,
+        precisions_init: Any = None,
+        column_types: ColumnTypes = None,
+        random_state: Any = None,
+        device: str = "cpu",
+    ) -> None:
+        self.n_components = n_components
+        self.covariance_type = covariance_type
+        self.n_init = n_init
+        self.max_iter = max_iter
+        self.tol = tol
+        self.weights_init = weights_init
+        self.means_init = means_init
+        self.covariances_init = covariances_init
+        self.precisions_init = precisions_init
+        self.column_types = column_types
+        self.random_state = random_state
+        self.device = device
+
+    def predict(self, X: Any) -> Any:
+        """The likeliest component of each row, counted from 0."""
+        labels = self._per_row(lambda chunk: self._codes(chunk).argmax(1), self.to_batch(X))
+        return like(X, labels.numpy(), "component")
+
+    def predict_proba(self, X: Any) -> Any:
+        """The responsibilities p(z = k | x), which are also what `transform` gives."""
+        shares = self._per_row(self._codes, self.to_batch(X))
+        return like(X, shares.numpy(), self.get_feature_names_out())
+
+    def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
+        return self.fit(X, y, sample_weight).predict(X)
+
+    def bic(self, X: Any) -> float:
+        """−2 log L + p ln n; lower is better."""
+        scores = self.score_samples(X)
+        return bic(float(scores.sum()), self.n_parameters_, len(scores))
+
+    def aic(self, X: Any) -> float:
+        """−2 log L + 2 p; lower is better."""
+        return -2 * float(self.score_samples(X).sum()) + 2 * self.n_parameters_
+
+    def icl(self, X: Any) -> float:
+        """BIC − 2 Σ_i log max_k p(z = k | x_i), which also charges for overlap; lower is better."""
+        return self.bic(X) - 2 * float(np.log(np.asarray(self.predict_proba(X)).max(1)).sum())
+
+    @property
+    def n_parameters_(self) -> int:
+        return self.model_.n_parameters
+
+    @property
+    def weights_(self) -> np.ndarray:
+        return self.model_.prior().probs.numpy(force=True)
+
+    @property
+    def continuous_columns_(self) -> list[Any]:
+        """The columns that `means_` and `covariances_` cover."""
+        return [self.schema_.fitted[j] for j in Units(self.schema_).columns]
+
+    @property
+    def means_(self) -> np.ndarray:
+        return Units(self.schema_).means(self.model_)
+
+    @property
+    def covariances_(self) -> np.ndarray:
+        """(K, d, d) if full, (d, d) if tied, (K, d) if diag and (K,) if spherical.
+
+        A spherical structure that "auto" chose is round only in standardised columns: (K, d).
+        """
+        return Units(self.schema_).covariances(self.model_)
+
+    @property
+    def level_probabilities_(self) -> dict[Any, pd.DataFrame]:
+        """For each binary, categorical or ordinal column, a table of components by levels."""
+        found = {}
+        for part in self.model_.decoder.parts:
+            if isinstance(part, Tables):
+                codes = torch.zeros(part.levels, len(self.schema_.features), dtype=self._dtype)
+                codes[:, part.columns.cpu()] = torch.arange(part.levels).to(codes)[:, None]
+                levels = self.schema_.decode(codes)
+                for j, probs in zip(part.columns.tolist(), part.probs.unbind(1), strict=True):
+                    names = list(levels[self.schema_.fitted[j]])
+                    found[j] = pd.DataFrame(probs.numpy(force=True), columns=names)
+        return {self.schema_.fitted[j]: found[j].rename_axis("component") for j in sorted(found)}
+
+    def _build(self) -> None:
+        self.model_ = self._candidate(self.covariance_type_, self.n_components_)
+        self.guide_ = BayesEncoder(self.model_)
+
+    def _candidate(self, covariance: str, k: int) -> Mixture:
+        structure = choose(SPELLINGS, covariance, "covariance_type")
+        # A sphere is round in just one set of units: the user's own, if they asked for it.
+        units = self.schema_.scales if structure.round and self.covariance_type != "auto" else None
+        return Mixture(self.schema_.features, k, structure, units).to(self.device)
+
+    def _fit(self, batch: Batch) -> None:
+        if not isinstance(self.tol, Real) or not 0 <= self.tol < inf:
+            raise InputError(f"tol must be a number of at least 0, not {self.tol!r}.")
+        rows = starts.distinct(batch)
+        names, counts = self._covariances(), self._counts(rows.n_rows)
+        inits = (self.weights_init, self.means_init, self.covariances_init, self.precisions_init)
+        if known := any(init is not None for init in inits):
+            values = Units(self.schema_).start(counts, names, *inits)
+            start = partial(starts.given, values=values)
+        else:
+            start = partial(starts.clustered, n=whole(self.n_init, "n_init"))
+        max_iter = None if self.max_iter == "auto" else whole(self.max_iter, "max_iter")
+        trials = Sweep(rows, names, counts, self._candidate, start, max_iter, self.tol).run(
+            not known
+        )
+        best = trials[0]
+        if best.flaw or best.model is None or best.run is None:
+            raise FitError(
+                f"A {best.covariance!r} mixture with n_components={best.k} does not fit: "
+                f"{best.flaw}; use fewer components or a simpler covariance_type."
+            )
+        settle(best.model, best.run, heaviest_first=not known)
+        self.model_, self.guide_ = best.model, BayesEncoder(best.model)
+        self.n_components_, self.covariance_type_ = best.k, best.covariance
+        self.n_iter_, self.converged_ = best.run.passes, best.run.converged(self.tol)
+        train = np.array(best.run.history[1:]) + self.offset_
+        self.history_ = pd.DataFrame({"step": np.arange(1, len(train) + 1), "train": train})
+        self.selection_ = self._table(trials, rows)
+
+    def _covariances(self) -> list[str]:
+        structure = choose({"auto": None} | SPELLINGS, self.covariance_type, "covariance_type")
+        if structure is not None:
+            return [name for name in STRUCTURES if STRUCTURES[name] == structure]
+        # Structures differ only where there is something for them to constrain.
+        d = len(Units(self.schema_).columns)
+        return {0: ["full"], 1: ["full", "tied"]}.get(d, list(STRUCTURES))
+
+    def _counts(self, rows: int) -> list[int]:
+        if self.n_components != "auto":
+            k = whole(self.n_components, "n_components")
+        elif self.means_init is not None or self.weights_init is not None:
+            k = len(
+                np.atleast_1d(self.weights_init if self.means_init is None else self.means_init)
+            )
+        else:
+            return list(COUNTS[:rows])
+        if k > rows:
+            raise InputError(f"n_components={k} is more than the {rows} distinct rows; use fewer.")
+        return [k]
+
+    def _table(self, trials: list[Trial], rows: Batch) -> pd.DataFrame:
+        shift = self.offset_ * float(rows.counts.sum())
+        total = float(rows.counts.sum())
+        table = pd.DataFrame(
+            {
+                "covariance_type": trial.covariance,
+                "n_components": trial.k,
+                "n_parameters": trial.n_parameters,
+                "log_likelihood": total * trial.log_likelihood + shift,
+                "bic": trial.bic - 2 * shift,
+                "rows": trial.rows,
+                "status": "rejected" if trial.flaw else "ok" if place else "chosen",
+                "reason": trial.flaw,
+            }
+            for place, trial in enumerate(trials)
+        )
+        return table.replace([inf, -inf], np.nan)
+
+    def _log_evidence(self, batch: Batch) -> Tensor:
+        scores = batch.values.new_empty(batch.n_rows)
+        for labels in enumerate_labels(self.model_, batch):
+            scores[labels.rows] = labels.log_evidence
+        return scores
+
+    def _codes(self, batch: Batch) -> Tensor:
+        shares = batch.values.new_empty(batch.n_rows, self.n_components_)
+        for labels in enumerate_labels(self.model_, batch):
+            shares[labels.rows] = labels.responsibilities.T
+        return shares
+
+    def _decode(self, codes: Tensor) -> Tensor:
+        return self.model_.decoder.typical(codes)

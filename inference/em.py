@@ -1,0 +1,198 @@
+"""Expectation-maximisation for mixtures.
+
+The E-step enumerates the model's label and sums statistics over the rows. The M-step needs only
+those sums, so the rows can come in any number of batches.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from math import inf
+from typing import NamedTuple
+
+import torch
+from pyro import poutine
+from pyro.infer import config_enumerate
+from torch import Tensor
+
+from ..ppl_models.components import Reading
+from ..ppl_models.data import Batch
+from ..ppl_models.mixture import Mixture, joint
+
+NEGLIGIBLE = -400.0  # log-responsibilities stop here, short of the slow denormal numbers
+FIRST_HEAT = 6  # passes before the first starts are dropped
+
+
+class Labels(NamedTuple):
+    """The enumerated posterior of one piece of a batch."""
+
+    rows: Tensor | slice  # where the piece lies in its batch
+    log_evidence: Tensor  # log p(x), as (..., rows)
+    responsibilities: Tensor  # p(z = k | x), as (..., K, rows)
+    readings: list[Reading]
+
+
+@dataclass(frozen=True)
+class Statistics:
+    """Sums over rows. Those of two batches, or of two processes, add."""
+
+    log_likelihood: Tensor  # nats; higher is better
+    counts: Tensor  # the weight of each component's rows
+    support: Tensor  # the number of each component's rows, whatever they weigh
+    parts: list[list[Tensor]]
+
+    def __add__(self, other: "Statistics") -> "Statistics":
+        return Statistics(
+            self.log_likelihood + other.log_likelihood,
+            self.counts + other.counts,
+            self.support + other.support,
+            [list(map(torch.add, *pair)) for pair in zip(self.parts, other.parts, strict=True)],
+        )
+
+
+@dataclass(frozen=True)
+class Run:
+    """Where one start has got to. It holds all that is needed to go on."""
+
+    parameters: dict[str, Tensor]
+    history: tuple[float, ...] = ()  # nats per scaled row, at the start and after each pass
+    flaw: str = ""  # why the fit is rejected, if it is
+
+    @property
+    def passes(self) -> int:
+        return max(len(self.history) - 1, 0)
+
+    @property
+    def log_likelihood(self) -> float:
+        return self.history[-1] if self.history else -inf
+
+    def converged(self, tol: float) -> bool:
+        """Whether all gains still to come, extrapolated as a geometric series, are below `tol`."""
+        if len(self.history) < 3 or tol == 0:
+            return False
+        first, second, third = self.history[-3:]
+        before, gain = second - first, third - second
+        return gain <= 1e-6 * tol or gain * before < tol * (before - gain)
+
+
+def enumerate_labels(model: Mixture, batch: Batch) -> Iterator[Labels]:
+    """p(z | x) and p(x), by running the model with every label at once, piece by piece."""
+    program = poutine.trace(poutine.enum(config_enumerate(model), first_available_dim=-2))
+    for rows in model.decoder.pieces(batch.n_rows, batch.mask):
+        piece = batch.take(rows)
+        sites = program.get_trace(piece.values, piece.mask).nodes
+        z, x = sites["z"], sites["x"]
+        readings = x["fn"].read(x["value"])
+        log_joint = joint(readings) + z["fn"].log_prob(z["value"])
+        peak = log_joint.amax(-2, keepdim=True)
+        shares = log_joint.sub_(peak).clamp_(min=NEGLIGIBLE).exp_()
+        total = shares.sum(-2, keepdim=True)
+        yield Labels(rows, (peak + total.log()).squeeze(-2), shares.mul_(1 / total), readings)
+
+
+@torch.no_grad()
+def expect(model: Mixture, source: Iterable[Batch]) -> Statistics:
+    """The E-step: one pass over the rows."""
+    total = None
+    for batch in source:
+        for rows, log_evidence, r, readings in enumerate_labels(model, batch):
+            counts = support = r.sum(-1)
+            if batch.weights is not None:
+                weights = batch.weights[rows]
+                log_evidence, r = log_evidence * weights, r.mul_(weights)
+                counts = r.sum(-1)
+            parts = [reading.statistics(r) for reading in readings]
+            found = Statistics(log_evidence.sum(-1), counts, support, parts)
+            total = found if total is None else total + found
+    assert total is not None, "EM needs at least one row"
+    return total
+
+
+@torch.no_grad()
+def maximise(model: Mixture, statistics: Statistics) -> None:
+    """The M-step: each part takes its closed-form update."""
+    model.prior.maximise(statistics.counts)
+    for part, sums in zip(model.decoder.parts, statistics.parts, strict=True):
+        part.maximise(statistics.counts, *sums)
+
+
+def advance(
+    model: Mixture, runs: list[Run], source: Iterable[Batch], until: int, tol: float
+) -> list[Run]:
+    """Run starts as one batch, each until it converges, fails or has made `until` passes."""
+    runs, active = list(runs), list(range(len(runs)))
+    stack(model, runs)
+    # The first pass scores the parameters that the runs stopped at: their last entry again.
+    histories = [run.history[:-1] for run in runs]
+    while active:
+        statistics = expect(model, source)
+        scores = (statistics.log_likelihood / statistics.counts.sum(-1)).tolist()
+        going = []
+        for place, (i, flaw) in enumerate(zip(active, _flaws(model, statistics), strict=True)):
+            histories[i] += (scores[place],)
+            run = replace(runs[i], history=histories[i], flaw=flaw)
+            if flaw or run.passes >= until or run.converged(tol):
+                runs[i] = replace(run, parameters=snapshot(model, place))
+            else:
+                going.append(place)
+        if going:
+            maximise(model, statistics)
+        if len(going) < len(active):
+            for parameter in model.parameters():
+                parameter.data = parameter.data[going]
+        active = [active[place] for place in going]
+    return runs
+
+
+def race(
+    model: Mixture, runs: list[Run], source: Iterable[Batch], max_iter: int, tol: float
+) -> Run:
+    """The best of several starts. Heats double in length, and each drops the worse half.
+
+    A dropped start comes back if those ahead of it are rejected. If all are, one says why.
+    """
+    width, until = len(runs), FIRST_HEAT
+    while True:
+        runs = sorted(runs, key=lambda run: (bool(run.flaw), -run.log_likelihood))
+        until = max_iter if width == 1 else min(until, max_iter)
+        due = [r for r in runs[:width] if not (r.flaw or r.passes >= until or r.converged(tol))]
+        if due:
+            waiting = [run for run in runs if not any(run is other for other in due)]
+            runs = advance(model, due, source, until, tol) + waiting
+        elif width == 1:
+            return runs[0]
+        width, until = (width + 1) // 2, 2 * until
+
+
+def stack(model: Mixture, runs: list[Run]) -> None:
+    """Give every parameter a leading axis with one entry for each run."""
+    for name, parameter in model.named_parameters():
+        parameter.data = torch.stack([run.parameters[name] for run in runs])
+
+
+def snapshot(model: Mixture, place: int) -> dict[str, Tensor]:
+    """The parameters of one of the stacked starts."""
+    return {name: parameter.data[place].clone() for name, parameter in model.named_parameters()}
+
+
+def settle(model: Mixture, run: Run, heaviest_first: bool = False) -> None:
+    """Make the model an ordinary one again, with this run's parameters."""
+    order = run.parameters["prior.logits"].argsort(descending=True, stable=True)
+    for name, parameter in model.named_parameters():
+        value = run.parameters[name]
+        parameter.data = value[order] if heaviest_first and len(value) > 1 else value.clone()
+
+
+def _flaws(model: Mixture, statistics: Statistics) -> Iterator[str]:
+    gaussians = model.decoder.gaussians
+    if gaussians is None:
+        yield from [""] * len(statistics.support)
+        return
+    needed = gaussians.structure.rows_each(gaussians.d)
+    broken = gaussians.singular() | ~statistics.log_likelihood.isfinite()
+    for singular, rows in zip(broken.tolist(), statistics.support.amin(-1).tolist(), strict=True):
+        if singular:
+            yield "a component collapsed, leaving its covariance singular"
+        elif rows < needed - 0.5:
+            yield f"a component rests on {rows:.0f} of the distinct rows, and needs {needed}"
+        else:
+            yield ""

@@ -1,0 +1,131 @@
+"""Where EM starts from, and the rows that starts are tried on."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.functional import one_hot
+
+from ..ppl_models.components import Poissons, Tables
+from ..ppl_models.data import Batch
+from ..ppl_models.mixture import Mixture
+from .em import Run, Statistics, maximise, snapshot, stack
+
+LLOYD_STEPS = 6
+BLUR = 0.2  # of a start's labels, for discrete columns: EM is slow to revive a level left at 0
+
+
+class Known(NamedTuple):
+    """What is known of a start, in scaled units."""
+
+    weights: Tensor | None
+    means: Tensor | None
+    covariances: Tensor | None  # as `Gaussians.covariance` gives them
+
+
+def distinct(batch: Batch) -> Batch:
+    """Merge repeated rows into weights, in an order that depends only on their content."""
+    cells = batch.values if batch.mask is None else batch.values.where(batch.mask, torch.inf)
+    bits = (cells + 0.0).view(torch.int64)  # adding 0 turns −0 into 0
+    odd = torch.randint(2**62, bits.shape[1:], generator=torch.Generator().manual_seed(0)) * 2 + 1
+    keys = torch.cat([((b ^ b >> 31) * odd.to(b)).sum(1) for b in bits.split(4096)])
+    order = keys.argsort()
+    first = torch.ones_like(keys, dtype=torch.bool)
+    first[1:] = keys[order].diff() != 0
+    merged = batch.take(order[first])
+    if first.all():
+        return merged
+    weights = merged.values.new_zeros(merged.n_rows)
+    return merged._replace(weights=weights.index_add_(0, first.cumsum(0) - 1, batch.counts[order]))
+
+
+def subsample(batch: Batch, size: int) -> Batch:
+    """At most `size` rows, weighted to stand for all of them (priority sampling)."""
+    if batch.n_rows <= size:
+        return batch
+    priority, rows = (batch.counts / torch.rand_like(batch.counts)).topk(size + 1)
+    return batch.take(rows[:-1])._replace(weights=batch.counts[rows[:-1]].maximum(priority[-1]))
+
+
+def clustered(model: Mixture, batch: Batch, n: int) -> list[Run]:
+    """`n` starts for an untrained model, from k-means++ seeds; every other one is refined."""
+    points, k = _points(model, batch), model.decoder.k
+    n = 1 if k == 1 else n
+    centres = _seeds(points, batch.counts, n, k)
+    for _ in range(LLOYD_STEPS):
+        r = _nearest(points, centres[::2]) * batch.counts
+        counts = r.sum(-1, keepdim=True)
+        centres[::2] = (r @ points / counts).where(counts > 0, centres[::2])
+    return labelled(model, batch, _nearest(points, centres))
+
+
+@torch.no_grad()
+def labelled(model: Mixture, batch: Batch, shares: Tensor) -> list[Run]:
+    """Starts for an untrained model, by an M-step from responsibilities (starts, K, rows)."""
+    stack(model, [Run(dict(model.named_parameters()))] * len(shares))
+    sharp = shares.clamp(min=1e-100) * batch.counts
+    blurred = sharp.lerp(batch.counts / model.decoder.k, BLUR)
+    total = None
+    for rows in model.decoder.pieces(batch.n_rows, batch.mask):
+        readings = model.decoder.read(*batch.take(rows)[:2])
+        parts = [
+            reading.statistics((blurred if part.discrete else sharp)[..., rows])
+            for part, reading in zip(model.decoder.parts, readings, strict=True)
+        ]
+        counts = sharp[..., rows].sum(-1)
+        found = Statistics(counts.new_zeros(len(shares)), counts, counts, parts)
+        total = found if total is None else total + found
+    assert total is not None
+    maximise(model, total)
+    return [Run(snapshot(model, place)) for place in range(len(shares))]
+
+
+@torch.no_grad()
+def given(model: Mixture, batch: Batch, values: Known) -> list[Run]:
+    """One start from known values. The rest come from the rows nearest to each mean."""
+    weights, means, covariances = (v if v is None else v.to(batch.values) for v in values)
+    gaussians, batch = model.decoder.gaussians, subsample(batch, 10_000)
+    if gaussians is None or means is None:
+        clustered(model, batch, 1)
+    else:
+        labelled(model, batch, _nearest(batch.values[:, gaussians.columns], means[None]))
+        gaussians.mean.copy_(means)
+    if weights is not None:
+        model.prior.maximise(weights)
+    if gaussians is not None and covariances is not None:
+        gaussians.assign(covariances[None], model.prior.logits.softmax(-1))
+    return [Run(snapshot(model, 0))]
+
+
+def _points(model: Mixture, batch: Batch) -> Tensor:
+    """The rows as centred vectors whose distances mean something, with blanks at the centre."""
+    blocks = []
+    for part in model.decoder.parts:
+        cells, seen = batch.values[:, part.columns], batch.observed[:, part.columns]
+        if isinstance(part, Tables):
+            cells = one_hot(cells.long(), part.levels).flatten(1).to(cells.dtype)
+            seen = seen.repeat_interleave(part.levels, 1)
+        elif isinstance(part, Poissons):
+            cells = cells.log1p()
+        centre = batch.counts @ (cells * seen) / (batch.counts @ seen.to(cells.dtype))
+        blocks.append((cells - centre).where(seen, 0))
+    return torch.cat(blocks, 1)
+
+
+def _seeds(points: Tensor, weights: Tensor, n: int, k: int) -> Tensor:
+    """k-means++, `n` times over: each centre is a row, drawn by squared distance to the rest."""
+    lengths = points.square().sum(1)
+    distances = torch.full_like(weights, torch.inf).expand(n, -1)
+    odds, centres = weights.expand(n, -1), []
+    for _ in range(k):
+        centres.append(centre := points[torch.multinomial(odds, 1)[:, 0]])
+        to_centre = lengths - 2 * centre @ points.T + centre.square().sum(1, keepdim=True)
+        distances = distances.minimum(to_centre)
+        odds = distances.clamp(min=1e-100) * weights
+    return torch.stack(centres, 1)
+
+
+def _nearest(points: Tensor, centres: Tensor) -> Tensor:
+    """Responsibilities (starts, K, rows) that give each row to its nearest centre."""
+    closeness = centres @ points.T - centres.square().sum(-1, keepdim=True) / 2
+    return torch.zeros_like(closeness).scatter_(1, closeness.max(1, keepdim=True).indices, 1.0)

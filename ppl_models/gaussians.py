@@ -1,0 +1,190 @@
+"""The continuous columns of a mixture's components.
+
+Both steps of EM work on y = W_k (x − μ_k), where W_kᵀ W_k = Σ_k⁻¹. The density needs ‖y‖², and the
+M-step the moments of y. Those stay near 0 and I however tight, distant or ill-conditioned a
+component is, whereas raw moments of x would cancel.
+"""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from .blanks import Blanks
+from .components import Part, Reading
+from .covariances import Structure
+from .products import moments, whiten
+
+HALF_LOG_2PI = math.log(2 * math.pi) / 2
+ROUNDING = 1e-13  # the relative error that a long sum in float64 may carry
+
+
+class Gaussians(Part):
+    """p(x | z = k) = N(μ_k, Σ_k), with Σ_k ⪰ diag(step²) / 4.
+
+    The structure holds for the columns multiplied by `units`.
+    """
+
+    discrete = False
+    floor: Tensor
+    units: Tensor
+
+    def __init__(
+        self, columns: Sequence[int], k: int, structure: Structure, steps: Tensor, units: Tensor
+    ) -> None:
+        super().__init__(columns)
+        self.structure, self.d = structure, len(columns)
+        self.register_buffer("floor", steps.square() / 4, persistent=False)
+        self.register_buffer("units", units)
+        self.mean = nn.Parameter(torch.zeros(k, self.d))
+        self.log_scale = nn.Parameter(
+            torch.zeros(1 if structure.shared else k, 1 if structure.round else self.d)
+        )
+
+    @property
+    def n_parameters(self) -> int:
+        k = self.mean.shape[-2]
+        return k * self.d + self.structure.n_parameters(k, self.d)
+
+    @property
+    def scale(self) -> Tensor:
+        """The standard deviation of each column, given the columns before it."""
+        return self.log_scale.exp() / self.units
+
+    @property
+    def covariance(self) -> Tensor:
+        """Matrices, or variances if the structure is diagonal; just one if it is shared."""
+        raise NotImplementedError
+
+    def assign(self, spread: Tensor, shares: Tensor) -> None:
+        """Take the allowed covariances that best fit components with these spreads."""
+        raise NotImplementedError
+
+    def singular(self) -> Tensor:
+        """For each start, whether some component's width is lost in rounding."""
+        return ~(self.scale > ROUNDING * (1 + self.mean.abs())).flatten(-2).all(-1)
+
+    def typical(self, shares: Tensor) -> Tensor:
+        return shares @ self.mean
+
+    def footprint(self, blanks: int) -> int:
+        return self.mean.shape[:-1].numel() * (self.d + 12)
+
+
+class Independent(Gaussians):
+    """Σ_k = diag(σ_k²)."""
+
+    @property
+    def covariance(self) -> Tensor:
+        return self.scale.square()
+
+    def read(self, x: Tensor, mask: Tensor | None) -> Reading:
+        scale = self.scale
+        y = (x.T.contiguous() - self.mean[..., None]).div_(scale[..., None])
+        seen = x.new_ones(self.d, 1) if mask is None else mask.T.contiguous().to(x.dtype)
+        y = y if mask is None else y * seen
+        squares = y * y
+
+        def statistics(r: Tensor) -> list[Tensor]:
+            first, second = ((r[..., None, :] @ power.mT).squeeze(-2) for power in (y, squares))
+            return [first, second if mask is None else second + r @ (1 - seen).T]
+
+        peak = -(scale.log() + HALF_LOG_2PI) @ seen
+        return Reading(torch.add(peak, squares.sum(-2), alpha=-0.5), statistics)
+
+    def maximise(self, counts: Tensor, *statistics: Tensor) -> None:
+        shift, second = (total / counts[..., None] for total in statistics)
+        scale = self.scale
+        self.mean += scale * shift
+        spread = scale.square() * (second - (1 - ROUNDING) * shift.square())
+        self.assign(spread, counts / counts.sum(-1, keepdim=True))
+
+    def assign(self, spread: Tensor, shares: Tensor) -> None:
+        squared = self.units.square()
+        variance = self.structure.estimate(spread * squared, shares, self.floor * squared)
+        self.log_scale.copy_(variance.log() / 2)
+
+    def sample(self, z: Tensor) -> Tensor:
+        return torch.normal(self.mean[z], self.scale.expand_as(self.mean)[z])
+
+
+class Correlated(Gaussians):
+    """W_k = diag(σ_k)⁻¹ (I + B_k), with B_k strictly lower triangular."""
+
+    def __init__(
+        self, columns: Sequence[int], k: int, structure: Structure, steps: Tensor, units: Tensor
+    ) -> None:
+        super().__init__(columns, k, structure, steps, units)
+        self.shear = nn.Parameter(torch.zeros(len(self.log_scale), self.d, self.d))
+
+    @property
+    def whitener(self) -> Tensor:
+        return (self.shear.tril(-1) + self._identity) / self.scale[..., None]
+
+    @property
+    def root(self) -> Tensor:
+        """W⁻¹, the Cholesky factor of Σ."""
+        return torch.linalg.solve_triangular(self.whitener, self._identity, upper=False)
+
+    @property
+    def covariance(self) -> Tensor:
+        root = self.root
+        return root @ root.mT
+
+    def read(self, x: Tensor, mask: Tensor | None) -> Reading:
+        whitener = self.whitener
+        peak = -(self.scale.log() + HALF_LOG_2PI).sum(-1, keepdim=True)
+        if mask is None or mask.all():
+            blanks, y = None, whiten(x, whitener, self.mean)
+        else:
+            # p(x_o) = p(x_o, x_m) / p(x_m | x_o) for any x_m, so take the conditional mean.
+            blanks = Blanks(whitener.mT @ whitener, mask)
+            y = whitener @ blanks.fill(x.T.contiguous() - self.mean[..., None])
+            peak = peak + len(blanks.columns) * HALF_LOG_2PI - blanks.log_det_precision / 2
+
+        def statistics(r: Tensor) -> list[Tensor]:
+            first, second = moments(y, r)
+            return [first, second, torch.zeros_like(second) if blanks is None else blanks.spread(r)]
+
+        return Reading(torch.add(peak, (y * y).sum(-2), alpha=-0.5), statistics)
+
+    def maximise(self, counts: Tensor, *statistics: Tensor) -> None:
+        shift = (statistics[0] / counts[..., None])[..., None]
+        second, unseen = (total / counts[..., None, None] for total in statistics[1:])
+        root = self.root
+        self.mean += (root @ shift).squeeze(-1)
+        # After a long move the subtraction leaves only rounding error, which must not be negative.
+        spread = second - shift * shift.mT + ROUNDING * shift.square() * self._identity
+        self.assign(root @ spread @ root.mT + unseen, counts / counts.sum(-1, keepdim=True))
+
+    def assign(self, spread: Tensor, shares: Tensor) -> None:
+        covariance = self.structure.estimate(spread, shares, self.floor)
+        root, failed = torch.linalg.cholesky_ex(covariance)
+        scale = root.diagonal(0, -2, -1)
+        lost = scale.square() <= ROUNDING / 100 * covariance.diagonal(0, -2, -1)
+        self.log_scale.copy_((scale * self.units * ~(lost | (failed[..., None] > 0))).log())
+        unit = root / scale[..., None, :]
+        self.shear.copy_(torch.linalg.solve_triangular(unit, self._identity, upper=False).tril(-1))
+
+    def sample(self, z: Tensor) -> Tensor:
+        rows = self.mean[z]
+        noise = torch.randn_like(rows)
+        for k, root in enumerate(self.root.expand(len(self.mean), -1, -1)):
+            rows[z == k] += noise[z == k] @ root.T
+        return rows
+
+    def condition(self, guess: Tensor, x: Tensor, mask: Tensor) -> Tensor:
+        if mask.all():
+            return x.expand_as(guess)
+        # Moving a joint draw by the regression on its seen cells' errors gives a conditional draw.
+        whitener = self.whitener
+        moved = Blanks(whitener.mT @ whitener, mask).fill((x - guess).mT).mT
+        return x.where(mask, guess + moved)
+
+    def footprint(self, blanks: int) -> int:
+        return self.mean.shape[:-1].numel() * (self.d + 12 + blanks**2 // 2)
+
+    @property
+    def _identity(self) -> Tensor:
+        return torch.eye(self.d, dtype=self.mean.dtype, device=self.mean.device)

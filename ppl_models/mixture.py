@@ -1,0 +1,208 @@
+"""A mixture as a prior over labels, a decoder of components, and its Bayes encoder."""
+
+from collections.abc import Iterator, Sequence
+from copy import deepcopy
+from functools import reduce
+from typing import Any, ClassVar
+
+import pyro.distributions as dist
+import torch
+from torch import Tensor, nn
+from torch.distributions import Distribution, constraints
+
+from .components import Part, Poissons, Reading, Tables
+from .covariances import Structure
+from .data import Feature
+from .gaussians import Correlated, Gaussians, Independent
+from .story import Model, Posterior
+
+CACHED = 3 * 2**19  # numbers that one piece of rows may spread into
+
+
+class LabelPrior(nn.Module):
+    """p(z) = Categorical(π)."""
+
+    def __init__(self, k: int) -> None:
+        super().__init__()
+        self.logits = nn.Parameter(torch.zeros(k))
+
+    def forward(self) -> Distribution:
+        stacked = self.logits.dim() > 1  # starts go left of the label's axis and the rows'
+        return dist.Categorical(logits=self.logits[:, None, None] if stacked else self.logits)
+
+    def maximise(self, counts: Tensor) -> None:
+        self.logits.copy_((counts / counts.sum(-1, keepdim=True)).log())
+
+
+class Components(nn.Module):
+    """p(x | z = k) = Π over the parts of p(x_part | z = k)."""
+
+    def __init__(self, k: int, parts: Sequence[Part]) -> None:
+        super().__init__()
+        self.k = k
+        self.parts: Any = nn.ModuleList(parts)
+        self.width = sum(len(part.columns) for part in parts)
+
+    @property
+    def gaussians(self) -> Gaussians | None:
+        return next((part for part in self.parts if isinstance(part, Gaussians)), None)
+
+    def forward(self, z: Tensor, mask: Tensor | None = None) -> "Rows":
+        return Rows(self, z, mask, z.shape)
+
+    def pieces(self, n: int, mask: Tensor | None) -> Iterator[Tensor | slice]:
+        """Split `n` rows into cache-sized pieces that `read` accepts."""
+        if mask is None or not isinstance(gaussians := self.gaussians, Correlated):
+            size = self._piece_size(0)
+            yield from (slice(start, start + size) for start in range(0, n, size))
+            return
+        blanks, order = (~self._cells(gaussians, mask)).sum(1).sort(stable=True)
+        numbers, sizes = blanks.unique_consecutive(return_counts=True)
+        for number, group in zip(numbers.tolist(), order.split(sizes.tolist()), strict=True):
+            yield from group.split(self._piece_size(number))
+
+    def read(self, x: Tensor, mask: Tensor | None) -> list[Reading]:
+        """Each part's reading of one piece of rows."""
+        return [
+            part.read(self._cells(part, x), None if mask is None else self._cells(part, mask))
+            for part in self.parts
+        ]
+
+    def log_prob(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
+        """log p(x | z = k) for every k and any rows, as (K, rows)."""
+        table = x.new_empty(self.k, len(x))
+        for rows in self.pieces(len(x), mask):
+            table[:, rows] = joint(self.read(x[rows], None if mask is None else mask[rows]))
+        return table
+
+    @torch.no_grad()
+    def complete(self, x: Tensor, mask: Tensor, draw: bool = False) -> Tensor:
+        """The rows as each component would fill them, (K, rows, features).
+
+        A blank gets its conditional mean or likeliest level, or with `draw` a conditional draw.
+        """
+        labels = torch.arange(self.k, device=x.device)[:, None].expand(-1, len(x))
+        filled = self(labels).sample() if draw else self(labels).typical
+        for rows in self.pieces(len(x), mask):
+            guesses = (filled[:, rows], x[rows], mask[rows])
+            filled[:, rows] = self._join(
+                [p.condition(*(self._cells(p, cells) for cells in guesses)) for p in self.parts]
+            )
+        return filled
+
+    def typical(self, shares: Tensor) -> Tensor:
+        """Each cell's mean or likeliest level, when rows have these shares of the components."""
+        return self._join([part.typical(shares) for part in self.parts])
+
+    def sample(self, z: Tensor) -> Tensor:
+        return self._join([part.sample(z) for part in self.parts])
+
+    def _piece_size(self, blanks: int) -> int:
+        return max(1, CACHED // sum(part.footprint(blanks) for part in self.parts))
+
+    def _cells(self, part: Part, rows: Tensor) -> Tensor:
+        return rows if len(part.columns) == self.width else rows.index_select(-1, part.columns)
+
+    def _join(self, cells: list[Tensor]) -> Tensor:
+        return torch.cat(cells, -1)[..., torch.cat([p.columns for p in self.parts]).argsort()]
+
+
+class Rows(dist.TorchDistribution):
+    """p(x | z) for labels that are drawn or enumerated."""
+
+    arg_constraints: ClassVar[dict[str, Any]] = {}
+    support = constraints.real_vector
+
+    def __init__(self, components: Components, z: Tensor, mask: Tensor | None, shape: Any) -> None:
+        self.components, self.z, self.seen = components, z, mask
+        super().__init__(torch.Size(shape), torch.Size([components.width]), validate_args=False)
+
+    def expand(self, batch_shape: Any, _instance: Any = None) -> "Rows":
+        return Rows(self.components, self.z, self.seen, batch_shape)
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        width = self.components.width
+        mask = None if self.seen is None else self.seen.expand_as(value).reshape(-1, width)
+        table = self.components.log_prob(value.reshape(-1, width), mask)
+        rows = torch.arange(table.shape[1], device=value.device).view(value.shape[:-1])
+        return table[self.z.expand(self.batch_shape), rows]
+
+    def read(self, value: Tensor) -> list[Reading]:
+        """For a label enumerated on axis −2: `log_prob` part by part, with EM's statistics."""
+        assert self.z.shape == (self.components.k, 1)
+        return self.components.read(value, self.seen)
+
+    @torch.no_grad()
+    def sample(self, sample_shape: Any = ()) -> Tensor:
+        return self.components.sample(self.z.expand((*sample_shape, *self.batch_shape)))
+
+    @property
+    def typical(self) -> Tensor:
+        each = torch.eye(self.components.k).to(next(self.components.parameters()))
+        return self.components.typical(each)[self.z.expand(self.batch_shape)]
+
+
+class BayesEncoder(Posterior):
+    """q(z = k | x) ∝ π_k p(x | z = k), under the guide's own copy of the parameters.
+
+    It is the model's posterior only until the model moves, as it does in every M-step.
+    """
+
+    def __init__(self, model: Model) -> None:
+        super().__init__()
+        self.prior: Any = deepcopy(model.prior)
+        self.decoder: Any = deepcopy(model.decoder)
+
+    def posterior(self, x: Tensor, mask: Tensor | None = None) -> Distribution:
+        return dist.Categorical(logits=self.prior().logits + self.decoder.log_prob(x, mask).T)
+
+    def follow(self, model: Model) -> None:
+        """The E-step: copy the model's parameters, which closes the gap."""
+        self.load_state_dict(model.state_dict())
+
+
+class Mixture(Model):
+    """p(x) = Σ_k π_k p(x | z = k), in float64.
+
+    The covariance structure holds for the features multiplied by `units`, if those are given.
+    """
+
+    prior: LabelPrior
+    decoder: Components
+
+    def __init__(
+        self, features: Sequence[Feature], k: int, structure: Structure, units: Tensor | None = None
+    ) -> None:
+        super().__init__(LabelPrior(k), Components(k, list(_parts(features, k, structure, units))))
+        self.double()
+
+    @property
+    def n_parameters(self) -> int:
+        return self.decoder.k - 1 + sum(part.n_parameters for part in self.decoder.parts)
+
+    @property
+    def cost(self) -> float:
+        """Roughly the nanoseconds that a complete row takes in one pass of EM."""
+        gaussians = self.decoder.gaussians
+        products = gaussians.d**2 / 16 if isinstance(gaussians, Correlated) else 0
+        return self.decoder.k * (8 + self.decoder.width + products)
+
+
+def joint(readings: list[Reading]) -> Tensor:
+    """log p(x | z) of whole rows, from their parts."""
+    return reduce(torch.add, (reading.log_prob for reading in readings))
+
+
+def _parts(
+    features: Sequence[Feature], k: int, structure: Structure, units: Tensor | None
+) -> Iterator[Part]:
+    if numbers := [j for j, feature in enumerate(features) if not feature.discrete]:
+        steps = torch.tensor([features[j].step for j in numbers], dtype=torch.float64)
+        units = torch.ones_like(steps) if units is None else units[numbers]
+        yield (Independent if structure.diagonal else Correlated)(
+            numbers, k, structure, steps, units
+        )
+    for levels in sorted({feature.levels for feature in features} - {0}):
+        yield Tables([j for j, f in enumerate(features) if f.levels == levels], k, levels)
+    if counts := [j for j, feature in enumerate(features) if feature.kind == "count"]:
+        yield Poissons(counts, k)
