@@ -12,9 +12,11 @@ from ...ppl_models.errors import InputError
 from .cells import as_text, filled, matches, mostly
 
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_1_TO_31 = r"(0?[1-9]|[12]\d|3[01])"
 _DAY = (
-    r"\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?/\d\d?/\d\d|\d\d[-.]\d\d[-.]\d\d"
-    rf"|\d\d?[- ]{_MONTH}[- ]\d\d(\d\d)?|{_MONTH} \d\d?,? \d{{4}}"
+    rf"\d{{4}}[-/.]\d\d?[-/.]\d\d?|{_1_TO_31}[-/.]{_1_TO_31}[-/.]\d{{4}}|{_1_TO_31}/{_1_TO_31}/\d\d"
+    r"|[0-3]\d[-.](0[1-9]|1[0-2])[-.]\d\d"  # stricter, as 18.30.00 is a time and 1.2.10 a version
+    rf"|{_1_TO_31}[- ]{_MONTH}[- ]\d\d(\d\d)?|{_MONTH} {_1_TO_31},? \d{{4}}"
 )
 DATE = rf"(?i)({_DAY})(,?[ T]\d\d?:\d\d.*)?"
 _EPOCH = pd.Timestamp(0, unit="s", tz="UTC")

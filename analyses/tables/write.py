@@ -1,6 +1,7 @@
 """Tables as CSV that is safe to open in a spreadsheet."""
 
 import os
+import re
 import secrets
 from os import PathLike
 from pathlib import Path
@@ -52,6 +53,11 @@ def check_file(target: str | PathLike[str], overwrite: bool = False) -> Path:
     if os.path.lexists(path) and not (overwrite and path.is_file()):
         raise InputError(f"{target} already exists; choose another name, or remove it first.")
     return path
+
+
+def unescaped(cell: str) -> str:
+    """A cell without the apostrophe that `write_csv` put before it."""
+    return cell[1:] if cell.startswith("'") and re.fullmatch(FORMULA, cell) else cell
 
 
 def _write(table: pd.DataFrame, stream: TextIO, index: bool) -> None:

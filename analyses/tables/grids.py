@@ -1,0 +1,207 @@
+"""Delimited text and workbooks as a grid: one array of text per column, titles and all."""
+
+import bz2
+import csv
+import gzip
+import io
+import lzma
+import re
+import warnings
+import zipfile
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from itertools import islice, zip_longest
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import IO, Any
+
+import pandas as pd
+import pyarrow as pa
+
+from ...ppl_models.errors import InputError, choose
+from .layout import SAMPLE_ROWS
+from .limits import MAX_TEXT_BYTES, check_archive, check_bytes, check_columns
+
+SEPARATORS = ",;\t|"
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+_OPENERS: dict[str, Callable[[IO[bytes]], Any]] = {
+    ".gz": gzip.open,
+    ".bz2": bz2.open,
+    ".xz": lzma.open,
+    ".zst": lambda stream: pa.CompressedInputStream(stream, "zstd"),
+}
+
+
+def text_grid(file: Path, sep: str | None, encoding: str | None) -> tuple[list[pa.Array], str]:
+    """The cells of a delimited file, and its separator."""
+    text = _decoded(_unpacked(file), encoding, file.name)
+    if declared := re.match(r'"?sep=(.)"?(?=[\r\n])', text):  # Excel's hint; it stays as a row
+        sep, text = sep or declared[1], text[declared.end() :]
+    lines = list(islice(io.StringIO(text[: 2**24], newline=None), SAMPLE_ROWS))
+    if not any(map(str.strip, lines)):
+        raise InputError(f"{file.name} is empty; give a file with rows of data.")
+    sep = {"\\t": "\t", "tab": "\t", "\\s+": " "}.get(sep or "", sep) or _separator(lines)
+    if not (isinstance(sep, str) and len(sep) == 1 and sep.isascii() and sep not in '"\r\n'):
+        raise InputError(f"sep must be one character, such as ',' or ';', not {sep!r}.")
+    width = 1 + max(len(line.split()) if sep == " " else line.count(sep) for line in lines)
+    check_columns(width - 1)
+    if _has_row_names(lines, sep):
+        text = '""' + sep + text
+    try:
+        with warnings.catch_warnings(action="error", category=pd.errors.ParserWarning):
+            grid = pd.read_csv(
+                io.BytesIO(text.encode()),
+                sep=r"\s+" if sep == " " else sep,
+                names=range(width),
+                index_col=False,
+                dtype=object,
+                na_filter=False,
+                skip_blank_lines=False,
+                skipinitialspace=True,
+            )
+    except (pd.errors.ParserError, pd.errors.ParserWarning) as error:
+        cause = (
+            str(error).split("error: ")[-1].strip().replace("EOF inside string", "an open quote")
+        )
+        raise InputError(
+            f"{file.name} does not split evenly at {sep!r} ({cause}); "
+            "mend that line, or set the option sep."
+        ) from error
+    return [pa.array(cells, pa.large_string()) for cells in grid.to_numpy().T], sep
+
+
+def excel_grid(file: Path, sheet: str | int | None, decimal: str) -> list[pa.Array]:
+    """The cells of one sheet; formulas give the values that were saved with them."""
+    from openpyxl import load_workbook
+
+    check_archive(file)
+    with (
+        file.open("rb") as stream,
+        warnings.catch_warnings(action="ignore", category=UserWarning),  # about styles
+        closing(load_workbook(stream, read_only=True, data_only=True)) as book,
+    ):
+        pages = {page.title: page for page in book.worksheets}
+        for page in pages.values():
+            page.reset_dimensions()  # the recorded size is often wrong
+        if sheet is None:
+            used = [
+                t
+                for t, p in pages.items()
+                if p.sheet_state == "visible" and any(map(any, p.values))
+            ]
+            if len(used) > 1:
+                raise InputError(
+                    f"{file.name} has the sheets {', '.join(used)}; choose one with the option sheet."
+                )
+            sheet = used[0] if used else 0
+        by_position = {str(place): title for place, title in enumerate(pages) if sheet not in pages}
+        page = choose(pages, by_position.get(str(sheet), str(sheet)), "sheet")
+        rows, width = [], 0
+        for row in page.values:
+            rows.append([_spelled(cell, decimal) for cell in row])
+            width = max(width, len(row))
+            check_bytes(8 * width * len(rows), file.name)
+    return [pa.array(cells, pa.large_string()) for cells in zip_longest(*rows, fillvalue="")]
+
+
+def _spelled(cell: Any, decimal: str) -> str:
+    if isinstance(cell, float):  # a fourth decimal keeps 1.234 from passing for thousands
+        return re.sub(r"\.\d{3}$", r"\g<0>0", repr(cell)).replace(".", decimal)
+    return "" if cell is None else str(cell)
+
+
+@contextmanager
+def _opened(file: Path) -> Iterator[IO[bytes]]:
+    suffix = file.suffix.lower()
+    with file.open("rb") as stream:
+        if suffix != ".zip":
+            yield _OPENERS[suffix](stream) if suffix in _OPENERS else stream
+            return
+        with zipfile.ZipFile(stream) as archive:
+            names = [n for n in archive.namelist() if not re.search(r"/$|^__MACOSX/", n)]
+            if len(names) != 1:
+                raise InputError(f"{file.name} holds {len(names)} files; unpack it and give one.")
+            check_bytes(archive.getinfo(names[0]).file_size, file.name, MAX_TEXT_BYTES)
+            yield archive.open(names[0])
+
+
+def _unpacked(file: Path) -> bytes:
+    check_bytes(file.stat().st_size, file.name, MAX_TEXT_BYTES)
+    data = io.BytesIO()
+    with _opened(file) as stream:
+        while data.write(stream.read(2**22)):
+            check_bytes(data.tell(), file.name, MAX_TEXT_BYTES)
+    return data.getvalue()
+
+
+def _decoded(data: bytes, encoding: str | None, name: str) -> str:
+    from charset_normalizer import from_bytes
+
+    try:
+        found = (
+            data.decode(encoding)
+            if encoding
+            else from_bytes(data, cp_isolation=_ENCODINGS, threshold=100).best()
+        )
+    except (LookupError, UnicodeError):
+        found = None
+    if found is None or (text := str(found))[:4096].count("\0") > 8:
+        tried = encoding or "UTF-8, UTF-16 or Windows-1252"
+        raise InputError(f"{name} is not text in {tried}; if it is text, set the option encoding.")
+    return text.removeprefix("\ufeff")
+
+
+def _separator(lines: list[str]) -> str:
+    rows = [line.strip("\n") for line in lines if line.strip()]
+    if (
+        "," not in rows[0]
+        and all(re.fullmatch(r"[-+]?[\d.]+(,\d+)?", row) for row in rows[1:])
+        and "," in "".join(rows)
+    ):
+        return ";"  # a single column, with decimal commas
+    unquoted = re.sub(r'"[^"]*"', "x", "\n".join(rows)).split("\n")
+    present = [
+        sep for sep in SEPARATORS if 2 * sum(sep in row for row in unquoted) >= len(unquoted)
+    ]
+    if len(present) > 1:
+        return _sniffed(lines)
+    if not present and all(re.search(r"(^|\s)[-+]?[\d.]+\s+[-+]?[\d.]+", row) for row in rows[-3:]):
+        return " "
+    return present[0] if present else max(SEPARATORS, key=unquoted[0].count)
+
+
+def _sniffed(lines: list[str]) -> str:
+    """DuckDB's choice among separators. It sees a copy, so it cannot take a path for a URL or glob."""
+    import duckdb
+
+    offline: dict[str, Any] = {
+        "autoinstall_known_extensions": False,
+        "autoload_known_extensions": False,
+    }
+    with TemporaryDirectory() as folder, duckdb.connect(config=offline) as connection:
+        sample = Path(folder, "sample.csv")
+        sample.write_bytes("".join(lines).encode())
+        query = "SELECT Delimiter FROM sniff_csv(?, all_varchar = true, ignore_errors = true)"
+        try:
+            return str(connection.execute(query, [str(sample)]).fetchall()[0][0])
+        except duckdb.Error as error:
+            raise InputError(
+                "More than one character could part the cells; set the option sep."
+            ) from error
+
+
+def _has_row_names(lines: list[str], sep: str) -> bool:
+    """Whether each row starts with its own name, for which the header has no cell, as R writes."""
+    try:
+        first, *rows = csv.reader(lines, delimiter=sep, skipinitialspace=True)
+    except csv.Error:
+        return False
+    longer = all(len(row) == len(first) + 1 for row in rows) and any(row[-1] for row in rows)
+    named = longer and len({row[0] for row in rows}) == len(rows)
+    return (
+        named
+        and len(first) > 1
+        and not any(
+            cell.isidentifier() for cell in rows[0][-1:] if cell not in {r[-1] for r in rows[1:]}
+        )
+    )

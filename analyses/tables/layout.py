@@ -1,0 +1,142 @@
+"""Where the table lies in a grid of text: below titles, above notes, between empty columns."""
+
+import re
+from collections import Counter
+from itertools import pairwise
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ...ppl_models.errors import InputError
+from .columns import Name
+from .write import unescaped
+
+SAMPLE_ROWS = 200
+_FIGURE = re.compile(r"[-+−]?(\d[\d.,]*|[.,]\d+)([eE][-+]?\d+)?")
+_NOTE = re.compile(r"[#*`©]|[^:]*:(\s|$)")
+_TOTAL = re.compile(r"(?i)(grand )?(totals?|sum|summe|gesamt):?")
+
+
+def cut_table(grid: list[pa.Array], header: int | str | None, file: str) -> dict[Name, pa.Array]:
+    """The cells of each column by name, without outer spaces."""
+    grid = [pc.utf8_trim_whitespace(cells) for cells in grid]
+    filled = np.array([pc.binary_length(cells).to_numpy() > 0 for cells in grid]).T
+    if not filled.any():
+        raise InputError(f"{file} is empty; give a file with rows of data.")
+    used = np.flatnonzero(filled.any(1))
+    if isinstance(header, str | None):
+        sample = np.array([cells.take(used[:SAMPLE_ROWS]).to_pylist() for cells in grid], object).T
+        top = _first_row(sample)
+        start, named = used[top], header is not None and _holds_names(sample[top:], file)
+    else:
+        start, named = header, True
+    rows = _without_notes(used[used >= start + named], filled, grid[0])
+    if len(rows) == 0:
+        raise InputError(
+            f"{file} has no rows of data below its header; check the file or the option header."
+        )
+
+    titles = [unescaped(cells[start].as_py()) if named else "" for cells in grid]
+    counts = filled[rows].sum(0)
+    kept = [j for j, title in enumerate(titles) if title or counts[j]]
+    if not named:
+        return {place: grid[j].take(rows) for place, j in enumerate(kept)}
+    if not titles[kept[-1]] and counts[kept[-1]] < len(rows):
+        raise InputError(
+            f"Row {rows[filled[rows, kept[-1]]][0] + 1} of {file} has more cells than there are "
+            "column names; quote cells that hold the separator, or set the option sep or header."
+        )
+    names = _distinct([titles[j] or f"Unnamed: {j}" for j in kept])
+    return {name: grid[j].take(rows) for name, j in zip(names, kept, strict=True)}
+
+
+def without_totals(frame: pd.DataFrame) -> pd.DataFrame:
+    """Drop a last row that calls itself a total, and adds up the rows above it."""
+    last, above = frame.iloc[-1], frame.iloc[:-1]
+    if len(above) > 1 and any(isinstance(cell, str) and _TOTAL.fullmatch(cell) for cell in last):
+        sums = above.select_dtypes("number").sum()
+        if np.isclose(last[sums.index].astype(float), sums, rtol=1e-3, atol=0).any():
+            return above
+    return frame
+
+
+def _first_row(sample: np.ndarray) -> int:
+    """The first row of the table proper. Titles and export details fill fewer of its columns."""
+    filled = sample != ""
+    usual = filled.mean(0) >= min(0.5, filled.mean(0).max())
+    covered = filled[:, usual].sum(1)
+    remark = np.array([row[0].startswith("# ") for row in sample])
+    first = int(
+        np.argmax(
+            (covered >= max(usual.sum() / 2, min(2, usual.sum() - filled[0, 1:].any()))) & ~remark
+        )
+    )
+    for row in range(first, min(first + 20, len(sample))):
+        if filled[row, usual][1:].all() and (row == first or not any(map(_is_figure, sample[row]))):
+            return row
+    return first
+
+
+def _holds_names(sample: np.ndarray, file: str) -> bool:
+    """Whether the first row names the columns. It does unless it has numbers where the rest do."""
+    top, below = sample[0], sample[1:21]
+    figures = np.vectorize(_is_figure, otypes=[bool])(sample[:21])
+    numeric = 2 * figures[1:].sum(0) > (below != "").sum(0)
+    if not figures[0, numeric].any() or any(
+        len(cell) > 3 or cell.isalpha() and cell != "NA" for cell in top[numeric & ~figures[0]]
+    ):
+        return True
+    numbers = top[figures[0]].tolist()
+    if numbers == [str(j) for j in range(max(2, len(numbers)))]:  # as pandas writes an array
+        return True
+    words = [j for j in np.flatnonzero(~figures[0] & ~numeric) if top[j]]
+    if any(top[j] in sample[1:, j] for j in words):
+        return False
+    if (
+        len(numbers) < 3
+        or not _rising(numbers)
+        or _rising(below[0, figures[0] & figures[1]].tolist())
+    ):
+        if not words:
+            return False
+    elif words:  # such as country, 2001, 2002, 2003
+        return True
+    raise InputError(
+        f"The first row of {file} could be column names or data; "
+        "set the option header to its number (from 0) or to None."
+    )
+
+
+def _rising(figures: list[str]) -> bool:
+    return all(a < b for a, b in pairwise(pd.to_numeric(figures, errors="coerce")))
+
+
+def _is_figure(cell: str) -> bool:
+    return _FIGURE.fullmatch(cell) is not None
+
+
+def _without_notes(rows: np.ndarray, filled: np.ndarray, first: pa.Array) -> np.ndarray:
+    """The rows, less closing lines such as 'Source: ...' that fill only the first column."""
+    wide = np.flatnonzero(filled[rows, 1:].any(1))
+    if len(wide) == 0 or wide[-1] == len(rows) - 1:
+        return rows
+    end = wide[-1] + 1
+    text = first[rows[end]].as_py()
+    apart = rows[end] > rows[end - 1] + 1 and not _is_figure(text)
+    return rows[:end] if apart or _NOTE.match(text) else rows
+
+
+def _distinct(names: list[str]) -> list[str]:
+    """Repeats get a suffix, as in pandas: x, x.1, x.2."""
+    taken, seen, result = set(names), Counter[str](), []
+    for name in names:
+        unique = name
+        while seen[name] and unique in taken:
+            unique = f"{name}.{seen[name]}"
+            seen[name] += unique in taken
+        seen[name] += 1
+        taken.add(unique)
+        result.append(unique)
+    return result
