@@ -1,7 +1,7 @@
 """Keeps a fit from touching the process around it."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 import pyro
 import torch
@@ -10,13 +10,27 @@ import torch
 @contextmanager
 def isolated(seed: int = 0) -> Iterator[None]:
     """Run with a private parameter store and random stream, and without Pyro's validation."""
-    gpus = range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)
-    with (
-        pyro.get_param_store().scope(),
-        pyro.validation_enabled(False),
-        torch.random.fork_rng(gpus),
-    ):
+    with pyro.get_param_store().scope(), pyro.validation_enabled(False), same_noise():
         torch.default_generator.manual_seed(seed)
-        for gpu in gpus:
+        for gpu in _gpus():
             torch.cuda.default_generators[gpu].manual_seed(seed)
         yield
+
+
+def same_noise() -> AbstractContextManager[None]:
+    """On leaving, the random stream goes back to where it was."""
+    return torch.random.fork_rng(_gpus())
+
+
+@contextmanager
+def threads(count: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(min(count, before))
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+def _gpus() -> range:
+    return range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)

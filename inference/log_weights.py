@@ -96,6 +96,11 @@ def log_mean_exp(log_weights: Tensor) -> Tensor:
     return log_weights.logsumexp(0) - math.log(len(log_weights))
 
 
+def exact_evidence(model: Program, bayes: Program, batch: Batch) -> Tensor:
+    """log p(x) from the Bayes encoder, under which every draw has that same weight."""
+    return read_terms(*draw(model, bayes, batch, 1)).log_weights[0]
+
+
 @dataclass(frozen=True)
 class Readings:
     """One value for each row, in nats unless it says otherwise."""

@@ -99,6 +99,13 @@ class Decoder(nn.Module):
         super().__init__()
         self.network, self.blocks = network, blocks
 
+    def start(self, batch: Batch) -> None:
+        """Begin near the fit of each column alone, by the bias of the network's last layer."""
+        outputs = self.blocks.start(batch)
+        head = getattr(self.network, "head", self.network)
+        if isinstance(head, nn.Linear) and head.bias is not None:
+            head.bias.data.copy_(outputs)
+
     def forward(self, z: Tensor, mask: Tensor | None = None) -> Cells:
         outputs = self.network(z.reshape(-1, z.shape[-1]))  # a network sees a plain matrix
         return Cells(self.blocks, outputs.reshape(*z.shape[:-1], -1), mask)

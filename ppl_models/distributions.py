@@ -1,10 +1,28 @@
 """Distributions that torch and Pyro lack, or have in a form that does not serve here."""
 
+import math
 from typing import Any, ClassVar
 
+import pyro.distributions as dist
 import torch
 from pyro.distributions import TorchDistribution, constraints
 from torch import Tensor
+
+
+class Normal(dist.Normal):
+    """The same density in half the passes over memory: a shared scale is never broadcast."""
+
+    def __init__(self, loc: Tensor, scale: Tensor) -> None:
+        super().__init__(loc, scale)
+        self.shared_scale = scale
+
+    def expand(self, batch_shape: Any, _instance: Any = None) -> "Normal":
+        return Normal(self.loc.expand(batch_shape), self.shared_scale)
+
+    def log_prob(self, x: Tensor) -> Tensor:
+        score = (x - self.loc) * self.shared_scale.reciprocal()
+        log_peak = -0.5 * math.log(2 * math.pi) - self.shared_scale.log()
+        return torch.add(log_peak, score * score, alpha=-0.5)
 
 
 class TruncatedExponential(TorchDistribution):

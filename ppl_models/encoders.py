@@ -1,13 +1,13 @@
 """From a row with typed cells and blanks to the numbers that describe its posterior."""
 
 from collections.abc import Callable
-from copy import deepcopy
 
 import torch
 from torch import Tensor, nn
 
 from .data import Batch
 from .decoders import Blocks
+from .likelihoods import column_means, column_variances
 
 
 class Inputs(nn.Module):
@@ -16,29 +16,37 @@ class Inputs(nn.Module):
     With `flags`, one more input for each column says whether its cell is blank.
     """
 
+    order: Tensor
+    source: Tensor  # the column behind each input
     centre: Tensor
+    gain: Tensor
 
     def __init__(self, blocks: Blocks, flags: bool) -> None:
         super().__init__()
-        self.blocks, self.flags = deepcopy(blocks).requires_grad_(False), flags
-        cells = self._cells(torch.zeros(1, len(blocks.order)))
-        self.register_buffer("centre", torch.zeros(cells.shape[1]))
-        self.size = cells.shape[1] + flags * len(blocks.order)
+        self.views = [part.inputs for part in blocks.parts]
+        self.columns, self.flags = blocks.columns, flags
         widths = [part.inputs(torch.zeros(1, part.columns)).shape[-1] for part in blocks.parts]
         repeats = torch.tensor(widths).repeat_interleave(torch.tensor(blocks.columns))
-        self.register_buffer("source", blocks.order.repeat_interleave(repeats), persistent=False)
+        self.register_buffer("order", blocks.order.cpu(), persistent=False)
+        self.register_buffer("source", self.order.repeat_interleave(repeats), persistent=False)
+        self.register_buffer("centre", torch.zeros(len(self.source)))
+        self.register_buffer("gain", torch.ones(()))
+        self.size = len(self.source) + flags * len(self.order)
 
     def _cells(self, x: Tensor) -> Tensor:
-        pieces = [part.inputs(v).flatten(1) for part, v in self.blocks.each(self.blocks.split(x))]
-        return pieces[0] if len(pieces) == 1 else torch.cat(pieces, 1)
+        if len(self.views) == 1:
+            return self.views[0](x).flatten(1)
+        blocks = zip(self.views, x.index_select(1, self.order).split(self.columns, 1), strict=True)
+        return torch.cat([view(block).flatten(1) for view, block in blocks], 1)
 
     def start(self, batch: Batch) -> None:
-        self.blocks.start(batch)
+        cells = self._cells(batch.values)
         counts = batch.counts[:, None] * batch.observed[:, self.source]
-        self.centre.copy_((self._cells(batch.values) * counts).sum(0) / (counts.sum(0) + 1e-12))
+        self.centre.copy_(column_means(cells, counts))
+        self.gain.copy_(column_variances(cells, counts).max().clamp_min(1e-24).rsqrt())
 
     def forward(self, x: Tensor, mask: Tensor | None) -> Tensor:
-        cells = self._cells(x) - self.centre
+        cells = (self._cells(x) - self.centre) * self.gain
         if mask is not None:
             cells = cells * mask.index_select(1, self.source)
         if not self.flags:

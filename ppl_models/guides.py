@@ -9,7 +9,7 @@ import zuko
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from .distributions import Flowed
+from .distributions import Flowed, Normal
 from .encoders import Encoder, NewEncoder
 from .story import Posterior, rows
 
@@ -46,7 +46,7 @@ class MeanField(Guide):
 
     def family(self, h: Tensor) -> dist.Distribution:
         loc, scale = h.chunk(2, -1)
-        return dist.Normal(loc, positive(scale)).to_event(1)
+        return Normal(loc, positive(scale)).to_event(1)
 
 
 class FullRank(Guide):

@@ -10,7 +10,7 @@ from torch import distributions as dist
 from torch.nn.functional import pad, softplus
 
 from .data import Feature
-from .distributions import TruncatedExponential
+from .distributions import Normal, TruncatedExponential
 
 SMOOTHING = 0.5  # rows added to each level at the start, so that none has probability 0
 
@@ -47,47 +47,52 @@ def column_means(x: Tensor, counts: Tensor) -> Tensor:
     return (x * counts).sum(0) / counts.sum(0).clamp_min(1e-12)
 
 
-class Gaussian(Likelihood):
-    """x ~ N(h, σ²), with one learned σ for each column."""
+def column_variances(x: Tensor, counts: Tensor) -> Tensor:
+    return column_means((x - column_means(x, counts)).square(), counts)
+
+
+class FixedGaussian(Likelihood):
+    """x ~ N(h, σ²) with σ given. At σ = 1, −log p is half the squared error plus a constant."""
 
     kinds = ("continuous", "proportion")
     unit: Tensor
 
+    def __init__(self, features: Sequence[Feature], sd: float = 1.0) -> None:
+        super().__init__(features)
+        self.fixed = sd
+        self.register_buffer("unit", torch.ones(()))  # keeps outputs near 1 on unscaled data
+
+    def sd(self) -> Tensor:
+        return torch.full_like(self.floor, self.fixed)
+
+    def forward(self, h: Tensor) -> dist.Distribution:
+        return Normal(self.unit * h, self.sd())
+
+    def start(self, x: Tensor, counts: Tensor) -> Tensor:
+        self.unit.copy_(column_variances(x, counts).max().sqrt().clamp_min(1e-12))
+        means = column_means(x, counts) / self.unit
+        return pad(means, (0, self.columns * (self.per_column - 1)))
+
+
+class Gaussian(FixedGaussian):
+    """x ~ N(h, σ²), with one learned σ for each column."""
+
     def __init__(self, features: Sequence[Feature]) -> None:
         super().__init__(features)
         self.log_sd = nn.Parameter(torch.zeros(self.columns))
-        self.register_buffer("unit", torch.ones(()))  # keeps outputs near 1 on unscaled data
 
     def sd(self, shift: Tensor | None = None) -> Tensor:
         return self.floor + (self.log_sd if shift is None else self.log_sd + shift).exp()
 
-    def forward(self, h: Tensor) -> dist.Distribution:
-        return dist.Normal(self.unit * h, self.sd())
+    def set_sd(self, sd: Tensor) -> None:
+        self.floor.clamp_(max=sd * (1 - 1e-12))
+        self.log_sd.data.copy_((sd - self.floor).log())
 
     def start(self, x: Tensor, counts: Tensor) -> Tensor:
-        mean = column_means(x, counts)
-        variance = column_means((x - mean).square(), counts)
-        self.unit.copy_(variance.mean().sqrt().clamp_min(1e-12))
-        self.floor.clamp_(min=1e-3 * self.unit)  # what single precision can still resolve
-        self.log_sd.data.copy_((variance.sqrt() / 2).maximum(self.floor).log())
-        return pad(mean / self.unit, (0, self.columns * (self.per_column - 1)))
-
-    def inputs(self, x: Tensor) -> Tensor:
-        return (x / self.unit)[..., None]
-
-
-class FixedGaussian(Gaussian):
-    """x ~ N(h, σ²) with σ given. At σ = 1, −log p is half the squared error plus a constant."""
-
-    fixed: Tensor
-
-    def __init__(self, features: Sequence[Feature], sd: float = 1.0) -> None:
-        super().__init__(features)
-        self.log_sd.requires_grad_(False)
-        self.register_buffer("fixed", torch.tensor(float(sd)))
-
-    def sd(self, shift: Tensor | None = None) -> Tensor:
-        return self.fixed
+        spread = column_variances(x, counts).sqrt()
+        self.floor.clamp_(min=1e-3 * spread + 1e-12)  # what single precision can still resolve
+        self.log_sd.data.copy_((spread / 2).maximum(self.floor).log())
+        return super().start(x, counts)
 
 
 class PredictedGaussian(Gaussian):
@@ -97,7 +102,7 @@ class PredictedGaussian(Gaussian):
 
     def forward(self, h: Tensor) -> dist.Distribution:
         loc, shift = h.chunk(2, -1)
-        return dist.Normal(self.unit * loc, self.sd(shift.clamp(max=10)))
+        return Normal(self.unit * loc, self.sd(shift.clamp(max=10)))
 
 
 class StudentT(Gaussian):
@@ -218,7 +223,7 @@ class NegativeBinomial(Poisson):
     def start(self, x: Tensor, counts: Tensor) -> Tensor:
         log_mean = super().start(x, counts)
         mean = log_mean.exp()
-        excess = column_means((x - mean).square(), counts) - mean
+        excess = column_variances(x, counts) - mean
         self.log_r.data.copy_(2 * log_mean - excess.maximum(mean.square() / 100).log())
         return log_mean
 

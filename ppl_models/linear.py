@@ -30,7 +30,9 @@ def linear_posterior(
         information = loadings.T @ pull
     else:
         residual = residual * mask
-        information = torch.einsum("nd,dij->nij", mask.to(pull), pull[..., None] * loadings[:, None])
+        information = torch.einsum(
+            "nd,dij->nij", mask.to(pull), pull[..., None] * loadings[:, None]
+        )
     covariance = torch.linalg.inv(information + torch.eye(loadings.shape[1]).to(pull))
     mean = ((residual @ pull)[:, None] @ covariance)[:, 0]
     return mean, (covariance + covariance.mT) / 2
@@ -51,7 +53,9 @@ class LinearBayes(Posterior):
         like = next(self.decoder.parameters())
         cells = self.decoder(torch.eye(self.latent + 1).to(like)[:, 1:])
         noise = [
-            part.variance[0] if isinstance(part, torch.distributions.Normal) else like.new_ones(size)
+            part.variance[0]
+            if isinstance(part, torch.distributions.Normal)
+            else like.new_ones(size)
             for part, size in zip(cells.parts, cells.blocks.columns, strict=True)
         ]
         typical = cells.typical

@@ -30,3 +30,25 @@ class ShortcutMLP(MLP):
 
     def forward(self, x: Tensor) -> Tensor:
         return super().forward(x) + self.shortcut(x)
+
+
+class Networks:
+    """A way to build both networks. Each ends in a linear layer called `head`."""
+
+    network: type[MLP] = MLP
+
+    def __init__(self, hidden: Sequence[int], image_shape: Sequence[int] | None) -> None:
+        self.hidden, self.image_shape = hidden, image_shape
+
+    def encoder(self, inputs: int, outputs: int) -> nn.Module:
+        return self.network(inputs, outputs, self.hidden)
+
+    def decoder(self, inputs: int, outputs: int) -> nn.Module:
+        return self.network(inputs, outputs, self.hidden[::-1])
+
+
+class Shortcuts(Networks):
+    network = ShortcutMLP
+
+
+NETWORKS: dict[str, type[Networks]] = {"mlp": Networks, "shortcut": Shortcuts}

@@ -4,6 +4,8 @@ import pyro.distributions as dist
 import torch
 from torch import Tensor, nn
 
+from .distributions import Normal
+
 
 class Prior(nn.Module):
     """A subclass writes `forward`, which returns a distribution over `latent` numbers."""
@@ -21,8 +23,7 @@ class StandardNormal(Prior):
     variance = 1.0
 
     def forward(self) -> dist.Distribution:
-        zeros = torch.zeros_like(self.origin)
-        return dist.Normal(zeros, zeros + self.variance**0.5).to_event(1)
+        return Normal(self.origin, self.origin + self.variance**0.5).to_event(1)
 
 
 class VeryWide(StandardNormal):

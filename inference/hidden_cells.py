@@ -1,0 +1,19 @@
+"""Hide some cells from a model, to see how well it guesses them."""
+
+import torch
+
+from ..ppl_models.data import Batch
+from .noise import RowNoise
+
+
+def hide(batch: Batch, share: float = 0.2) -> Batch:
+    """Blank a `share` of each row's observed cells, and at least one.
+
+    The choice follows from the row's content, so all models of a table are asked the same.
+    """
+    with RowNoise(batch, seed=0):
+        order = torch.empty(1, *batch.values.shape).uniform_()[0]
+    rank = order.masked_fill(~batch.observed, 2).argsort(1).argsort(1)
+    count = (share * batch.observed.sum(1, keepdim=True)).round().clamp_min(1)
+    shown = batch.observed & (rank >= count)
+    return Batch(batch.values * shown, shown, batch.weights)

@@ -1,0 +1,66 @@
+"""Adam on one flat vector, so that a step costs the same few calls however many layers there are."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor
+
+CLIP = 3.0  # a gradient may be this many times as long as the recent ones
+
+
+class FlatAdam:
+    """AdamW with adaptive clipping. It also keeps a running average of the parameters."""
+
+    def __init__(self, parameters: Sequence[Tensor], weight_decay: float) -> None:
+        self.parameters, self.weight_decay = parameters, weight_decay
+        self.values = torch.cat([p.detach().flatten() for p in parameters])
+        pieces = self.values.split([p.numel() for p in parameters])
+        for parameter, piece in zip(parameters, pieces, strict=True):
+            parameter.data = piece.view(parameter.shape)
+        self.average = self.values.clone()
+        self.first, self.second = torch.zeros_like(self.values), torch.zeros_like(self.values)
+        self.count = self.values.new_zeros((), dtype=torch.float32)
+        self.steps, self.usual_length = 0, float("inf")
+
+    def gradient(self, loss: Tensor) -> Tensor:
+        parts = torch.autograd.grad(loss, self.parameters, materialize_grads=True)
+        return torch.cat([part.reshape(-1) for part in parts])
+
+    @torch.inference_mode()
+    def step(self, gradient: Tensor, rate: float) -> None:
+        self.steps += 1
+        length, limit = float(gradient.dot(gradient)) ** 0.5, CLIP * self.usual_length
+        if length > limit > 0:  # one wild row would otherwise stall Adam for hundreds of steps
+            gradient, length = gradient * (limit / length), limit
+        self.usual_length = 0.9 * self.usual_length + 0.1 * length if self.steps > 1 else length
+        torch._fused_adamw_(
+            *([part] for part in (self.values, gradient, self.first, self.second)),
+            [],
+            [self.count.fill_(self.steps)],
+            lr=rate,
+            beta1=0.9,
+            beta2=0.99,
+            weight_decay=self.weight_decay,
+            eps=1e-8,
+            amsgrad=False,
+            maximize=False,
+        )
+        if self.steps % 4 == 0:  # remembers about the last twentieth of the steps
+            self.average.lerp_(self.values, min(1, 80 / self.steps))
+
+    @contextmanager
+    def averaged(self) -> Iterator[None]:
+        """Put the averaged parameters in place for a while."""
+        current = self.values.clone()
+        if self.steps >= 4:
+            self.values.copy_(self.average)
+        try:
+            yield
+        finally:
+            self.values.copy_(current)
+
+    def release(self) -> None:
+        """Give each parameter its own memory again."""
+        for parameter in self.parameters:
+            parameter.data = parameter.data.clone()

@@ -1,0 +1,157 @@
+"""Stochastic variational inference: one loop for every model, guide and schedule."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from itertools import chain, cycle, islice, repeat
+from typing import Any, NamedTuple, Protocol
+
+import torch
+from torch import Tensor
+
+from ..ppl_models.errors import FitError
+from .isolation import same_noise, threads
+from .optimiser import FlatAdam
+from .progress import track
+from .replay import Replay
+
+Loss = Callable[..., Tensor]  # of the share of training done, then a batch's tensors
+CHECKS = 60  # how often a run is looked at
+FEWEST_TO_RECORD = 100  # steps; a recording costs about as much
+SMALL = 20_000  # parameters; below it, threads cost more to wake than they save
+
+
+class Batches(Protocol):
+    def __iter__(self) -> Iterator[Sequence[Tensor | None]]: ...
+    def __len__(self) -> int: ...
+
+
+class Phase(NamedTuple):
+    """Some parameters, and how many steps they take before the next phase has its turn."""
+
+    parameters: Sequence[Tensor]
+    steps: int = 1
+
+
+def joint(model: Sequence[Tensor], guide: Sequence[Tensor]) -> list[Phase]:
+    return [Phase([*model, *guide])]
+
+
+def variational_em(model: Sequence[Tensor], guide: Sequence[Tensor]) -> list[Phase]:
+    """E-steps move the encoder, then M-steps move the prior and the decoder."""
+    return [Phase(guide, 5), Phase(model, 5)]
+
+
+SCHEDULES = {"joint": joint, "em": variational_em}
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The rate warms up, then falls linearly to zero at the last step."""
+
+    steps: int
+    learning_rate: float = 3e-3
+    weight_decay: float = 0.0
+    patience: int = 10  # checks without a better validation score before stopping
+
+    def rate(self, step: int) -> float:
+        warm_up = min(100, self.steps / 10)
+        return self.learning_rate * min(1, (step + 1) / warm_up) * (1 - step / self.steps)
+
+
+class Check(NamedTuple):
+    """Scores are per row, and higher is better."""
+
+    step: int
+    train: float  # the objective, averaged since the last check
+    validation: float
+
+
+@dataclass
+class Run:
+    checks: list[Check] = field(default_factory=list)
+    best: int = 0  # the check whose state was kept
+    converged: bool = False
+    eager_because: str | None = None  # why the step was not replayed
+
+
+def train(
+    loss: Loss,
+    phases: Sequence[Phase],
+    batches: Batches,
+    recipe: Recipe,
+    validate: Callable[[], float] | None = None,
+    owners: Sequence[Any] = (),
+) -> Run:
+    """Minimise `loss`, and leave the parameters at their best `validate` score, or their last.
+
+    `owners` are the modules and functions behind the loss.
+    """
+    optimisers = [FlatAdam(phase.parameters, recipe.weight_decay) for phase in phases]
+    replays = [Replay(_with_gradient(loss, optimiser), owners) for optimiser in optimisers]
+    if recipe.steps < FEWEST_TO_RECORD:
+        for replay in replays:
+            replay.eager_because = "The run is too short to pay for a recording."
+    turns = cycle(i for i, phase in enumerate(phases) for _ in range(phase.steps))
+    steps = zip(range(recipe.steps), turns, chain.from_iterable(repeat(batches)), strict=False)
+    between = max(10, math.ceil(recipe.steps / CHECKS))
+    size = sum(optimiser.values.numel() for optimiser in optimisers)
+    done = optimisers[0].values.new_zeros(())
+    buffers = [b for owner in owners if isinstance(owner, torch.nn.Module) for b in owner.buffers()]
+    state = [optimiser.values for optimiser in optimisers] + buffers
+    run, kept = Run(), []
+
+    with threads(max(1, size // SMALL)):
+        for _ in track(range(math.ceil(recipe.steps / between)), "Training"):
+            losses = []
+            for step, turn, batch in islice(steps, between):
+                value, gradient = replays[turn](done.fill_(step / recipe.steps), *batch)
+                optimisers[turn].step(gradient, recipe.rate(step))
+                losses.append(value)
+            score = -float(torch.stack(losses).mean())
+            if not math.isfinite(score) or not all(o.values.isfinite().all() for o in optimisers):
+                raise FitError(
+                    f"The loss stopped being finite by step {step + 1}; "
+                    "lower the learning rate, or look for extreme values in the data."
+                )
+            with ExitStack() as stack:
+                for optimiser in optimisers if validate else []:
+                    stack.enter_context(optimiser.averaged())
+                run.checks.append(Check(step + 1, score, _held_out(validate)))
+                if not kept or not run.checks[-1].validation <= run.checks[run.best].validation:
+                    run.best, kept = len(run.checks) - 1, [tensor.clone() for tensor in state]
+            if len(run.checks) - 1 - run.best >= recipe.patience:
+                break
+
+    for tensor, best in zip(state, kept, strict=True):
+        tensor.copy_(best)
+    for optimiser in optimisers:
+        optimiser.release()
+    run.converged = _has_levelled([c.validation if validate else c.train for c in run.checks])
+    run.eager_because = next((r.eager_because for r in replays if r.eager_because), None)
+    return run
+
+
+def _with_gradient(loss: Loss, optimiser: FlatAdam) -> Callable[..., tuple[Tensor, Tensor]]:
+    @torch.enable_grad()
+    def step(*inputs: Tensor | None) -> tuple[Tensor, Tensor]:
+        value = loss(*inputs)
+        return value.detach(), optimiser.gradient(value)
+
+    return step
+
+
+def _held_out(validate: Callable[[], float] | None) -> float:
+    if validate is None:
+        return math.nan
+    with same_noise(), torch.no_grad():
+        torch.default_generator.manual_seed(0)  # the same draws at every check
+        score = validate()
+    return score if math.isfinite(score) else -math.inf
+
+
+def _has_levelled(scores: Sequence[float]) -> bool:
+    """Whether the last quarter of the run brought under 2% of its whole gain, or under 0.05."""
+    earlier = scores[: len(scores) * 3 // 4]
+    return bool(earlier) and max(scores) - max(earlier) < max(0.05, (max(scores) - scores[0]) / 50)
