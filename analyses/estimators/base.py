@@ -16,7 +16,6 @@ from torch import Tensor
 from ...inference.isolation import isolated
 from ...ppl_models.data import Batch
 from ...ppl_models.errors import InputError, whole
-from ...ppl_models.story import Model, Posterior
 from ..tables.frames import as_frame
 from ..tables.schema import Schema
 
@@ -37,8 +36,11 @@ class Estimator(TransformerMixin, BaseEstimator):
     column_types: ColumnTypes
     random_state: Any
     device: str
-    model_: Model
-    guide_: Posterior
+    seed_: int
+    schema_: Schema
+    offset_: float  # the training rows' mean log-Jacobian, from scaled units to their own
+    model_: Any  # a `Model`
+    guide_: Any  # a `Posterior`
     n_components_: int
     n_iter_: int
     converged_: bool
@@ -51,6 +53,11 @@ class Estimator(TransformerMixin, BaseEstimator):
     def _fit(self, batch: Batch) -> None:
         """Set `model_`, `guide_` and everything in `_saved`."""
         raise NotImplementedError
+
+    def _infer_schema(self, frame: pd.DataFrame, weights: np.ndarray | None) -> Schema:
+        if isinstance(self.column_types, Schema):
+            return self.column_types
+        return Schema.infer(frame, self.column_types, getattr(self, "scale", True), weights)
 
     def _codes(self, batch: Batch) -> Tensor:
         return self.guide_.posterior(batch.values, batch.mask).mean
@@ -69,11 +76,8 @@ class Estimator(TransformerMixin, BaseEstimator):
             frame, weights = frame[weights > 0], weights[weights > 0]
         fitted = copy(self)  # a fit that fails leaves the previous one whole
         fitted.seed_ = seed_from(self.random_state)
-        fitted.schema_ = (
-            self.column_types
-            if isinstance(self.column_types, Schema)
-            else Schema.infer(frame, self.column_types, getattr(self, "scale", True), weights)
-        )
+        fitted.schema_ = self._infer_schema(frame, weights)
+        fitted.offset_ = float(np.average(fitted.schema_.log_jacobian(frame), weights=weights))
         batch = fitted.schema_.encode(frame)
         batch = batch._replace(weights=None if weights is None else torch.from_numpy(weights))
         with isolated(fitted.seed_):

@@ -11,6 +11,7 @@ _HOMES = {
     "GaussianMixture": "analyses.estimators.mixture",
     "InputError": "ppl_models.errors",
     "VAE": "analyses.estimators.vae",
+    "compare_guides": "analyses.compare_guides",
     "load": "analyses.store",
     "read_table": "analyses.tables.read",
 }

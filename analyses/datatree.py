@@ -1,0 +1,82 @@
+"""Fits as ArviZ `DataTree`s."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from arviz_base import from_dict
+from xarray import DataTree
+
+from ..inference.noise import RowNoise
+from ..ppl_models.data import Batch
+from ..ppl_models.errors import InputError, whole
+from .estimators.base import Estimator
+from .tables.frames import as_frame
+
+MOST_CELLS = 2**28
+
+
+def estimator_tree(estimator: Estimator, X: Any, draws: int) -> DataTree:
+    """The rows of `X`, `draws` of each row's latent, and as many tables drawn from the model.
+
+    The tables come from the prior, because reconstructions would flatter the model. They are in
+    `posterior_predictive`, where ArviZ's checks look: they do follow from the fitted parameters.
+    There is no `log_likelihood` group, since LOO over per-row latents means nothing.
+    """
+    schema, batch = estimator.schema_, estimator.to_batch(X)
+    if whole(draws, "draws") * batch.values.numel() > MOST_CELLS:
+        raise InputError(
+            f"{draws} draws of this table are too many cells; pass fewer rows or draws."
+        )
+
+    def latents(chunk: Batch) -> torch.Tensor:
+        with RowNoise(chunk, estimator.seed_):
+            return (
+                estimator.guide_.posterior(chunk.values, chunk.mask).sample((draws,)).movedim(0, 1)
+            )
+
+    z = estimator._per_row(latents, batch).movedim(0, 1).numpy()
+    simulated = estimator.to_batch(estimator.sample(draws * batch.n_rows, estimator.seed_))
+    observed = _variables(estimator, schema.encode(as_frame(X)), ())
+    tree = from_dict(
+        {
+            "posterior": {"z": z[None]},
+            "observed_data": observed,
+            "posterior_predictive": _variables(estimator, simulated, (1, draws)),
+        },
+        dims={name: ["row", "pixel"][: values.ndim] for name, values in observed.items()},
+        coords={"row": np.arange(batch.n_rows)},
+    )
+    latent = dict(zip(tree["posterior"]["z"].dims[2:], ["row", "latent"], strict=False))
+    tree["posterior"] = tree["posterior"].to_dataset().rename(latent)
+    for name, column in zip(variable_names(schema.fitted), schema.fitted, strict=True):
+        if name in observed:
+            levels = next(c.levels for c in schema.columns if c.name == column)
+            tree["observed_data"][name].attrs |= {"column": str(column)}
+            tree["observed_data"][name].attrs |= (
+                {"levels": list(map(str, levels))} if levels else {}
+            )
+    return tree
+
+
+def variable_names(columns: Any) -> list[str]:
+    """Column names that netCDF takes, and that clash with no dimension or with each other."""
+    names = pd.Index(map(str, columns)).str.replace(r"[^\w.+-]+", "_", regex=True)
+    names = names.str.replace(r"^(?=\W|$)", "_", regex=True)
+    clash = names.duplicated(keep=False) | names.isin(["chain", "draw", "row", "latent", "sample"])
+    return [f"{name}_{j}" if clash[j] else name for j, name in enumerate(names)]
+
+
+def _variables(estimator: Estimator, batch: Batch, lead: tuple[int, ...]) -> dict[str, np.ndarray]:
+    """Numbers in their own units, categories as codes, and blanks as NaN."""
+    schema = estimator.schema_
+    cells = (schema.centres + schema.scales * batch.values).masked_fill(~batch.observed, torch.nan)
+    logged = {column.name for column in schema.columns if column.type == "positive"}
+    cells = torch.where(
+        torch.tensor([name in logged for name in schema.fitted]), cells.exp(), cells
+    )
+    values = cells.reshape(*lead, -1, cells.shape[1]).numpy()
+    if schema.image_shape:
+        return {"image": values.astype(np.float32)}
+    return dict(zip(variable_names(schema.fitted), np.moveaxis(values, -1, 0), strict=True))

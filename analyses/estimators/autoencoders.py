@@ -1,0 +1,137 @@
+"""Autoencoders: a point-mass guide under a very wide prior. They give no bound on log p(x)."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ...inference.hidden_cells import hide
+from ...ppl_models.data import Batch
+from ...ppl_models.encoders import NewEncoder
+from ...ppl_models.errors import InputError, choose
+from ...ppl_models.guides import CORRUPTIONS, Denoising, PointMass
+from ...ppl_models.likelihoods import USUAL, FixedGaussian
+from ...ppl_models.priors import VeryWide
+from ...ppl_models.story import Posterior
+from .base import ColumnTypes
+from .networks import NetworkEstimator
+
+
+class Autoencoder(NetworkEstimator):
+    """Minimises ½‖x − g(f(x))‖² + ‖f(x)‖² / 2S over the scaled rows, with S = 10⁶.
+
+    `sample` decodes draws from one Gaussian fitted to the codes, since the prior says nothing.
+    """
+
+    _saved = (*NetworkEstimator._saved, "code_mean_", "code_covariance_")
+    _usual = USUAL | dict.fromkeys(FixedGaussian.kinds, FixedGaussian)
+    _auto_latent = "bottleneck"
+
+    def __init__(
+        self,
+        n_components: int | str = "auto",
+        *,
+        likelihood: Any = "auto",
+        hidden: Sequence[int] | str = "auto",
+        network: Any = "auto",
+        max_epochs: int | str = "auto",
+        batch_size: int | str = "auto",
+        learning_rate: float | str = "auto",
+        validation_fraction: float | str = "auto",
+        scale: bool = True,
+        column_types: ColumnTypes = None,
+        random_state: Any = None,
+        device: str = "cpu",
+    ) -> None:
+        self.n_components, self.likelihood = n_components, likelihood
+        self.hidden, self.network = hidden, network
+        self.max_epochs, self.batch_size = max_epochs, batch_size
+        self.learning_rate, self.validation_fraction = learning_rate, validation_fraction
+        self.scale, self.column_types = scale, column_types
+        self.random_state, self.device = random_state, device
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """Minus the mean error on cells hidden from the encoder, in scaled units."""
+        batch = self.to_batch(X)
+        shown = hide(batch)
+        guess = self._per_row(lambda chunk: self._decode(self._codes(chunk)), shown)
+        hidden = batch._replace(mask=batch.observed & ~shown.observed)
+        weights = np.ones(batch.n_rows) if sample_weight is None else np.asarray(sample_weight)
+        errors = self._cell_errors(guess, hidden).sum(1).numpy()
+        return -float(weights @ errors / (weights @ hidden.observed.sum(1).numpy()))
+
+    def _new_prior(self) -> nn.Module:
+        return VeryWide(self.n_components_)
+
+    def _new_guide(self, new_encoder: NewEncoder) -> Posterior:
+        return PointMass(self.n_components_, new_encoder)
+
+    def _fit(self, batch: Batch) -> None:
+        super()._fit(batch)
+        codes = self._per_row(self._codes, batch).double().numpy()
+        weights = batch.counts.cpu().numpy()
+        self.code_mean_ = np.average(codes, 0, weights).tolist()
+        self.code_covariance_ = np.atleast_2d(np.cov(codes.T, ddof=0, aweights=weights)).tolist()
+
+    def _history_offset(self) -> float:
+        return 0.0  # the objective is no log-density of the data
+
+    def _simulate(self, n: int) -> Tensor:
+        variances, axes = torch.linalg.eigh(torch.tensor(self.code_covariance_))
+        spread = (torch.randn(n, self.n_components_) * variances.relu().sqrt()) @ axes.T
+        return self._decode((torch.tensor(self.code_mean_) + spread).to(self.device))
+
+
+class DenoisingAutoencoder(Autoencoder):
+    """An autoencoder that is shown a corrupted row and scored on the clean one.
+
+    `corruption="masking"` hides a share `level` of the cells. `"gaussian"` adds noise whose
+    standard deviation is `level` times that of the widest scaled column.
+    """
+
+    def __init__(
+        self,
+        n_components: int | str = "auto",
+        *,
+        corruption: str = "masking",
+        level: float = 0.2,
+        likelihood: Any = "auto",
+        hidden: Sequence[int] | str = "auto",
+        network: Any = "auto",
+        max_epochs: int | str = "auto",
+        batch_size: int | str = "auto",
+        learning_rate: float | str = "auto",
+        validation_fraction: float | str = "auto",
+        scale: bool = True,
+        column_types: ColumnTypes = None,
+        random_state: Any = None,
+        device: str = "cpu",
+    ) -> None:
+        super().__init__(
+            n_components,
+            likelihood=likelihood,
+            hidden=hidden,
+            network=network,
+            max_epochs=max_epochs,
+            batch_size=batch_size,
+            learning_rate=learning_rate,
+            validation_fraction=validation_fraction,
+            scale=scale,
+            column_types=column_types,
+            random_state=random_state,
+            device=device,
+        )
+        self.corruption, self.level = corruption, level
+
+    def _wants_flags(self, batch: Batch) -> bool:
+        masks_a_table = self.corruption == "masking" and self.schema_.image_shape is None
+        return masks_a_table or super()._wants_flags(batch)
+
+    def _new_guide(self, new_encoder: NewEncoder) -> Posterior:
+        corruption = choose(CORRUPTIONS, self.corruption, "corruption")
+        limit = 1 if self.corruption == "masking" else np.inf
+        if not isinstance(self.level, int | float) or not 0 <= self.level < limit:
+            raise InputError(f"level must be from 0 to below {limit}, not {self.level!r}.")
+        return Denoising(self.n_components_, new_encoder, corruption, self.level)

@@ -1,0 +1,167 @@
+"""Factor analysis and probabilistic PCA."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from ...inference.factor import Factors, expect, fit_factors
+from ...inference.log_weights import exact_evidence
+from ...inference.progress import track
+from ...ppl_models.data import Batch
+from ...ppl_models.decoders import Blocks, Decoder
+from ...ppl_models.errors import InputError, choose, whole
+from ...ppl_models.likelihoods import USUAL, Gaussian, column_means, column_variances
+from ...ppl_models.linear import LinearBayes, Loadings
+from ...ppl_models.priors import StandardNormal
+from ...ppl_models.story import Model
+from .base import ColumnTypes
+from .density import DensityEstimator
+
+ISOTROPIC = {"diagonal": False, "isotropic": True}
+MOST_FACTORS = 64  # that "auto" tries
+
+
+class FactorModel(DensityEstimator):
+    """z ~ N(0, I) and x ~ N(W z + b, diag ψ), with an exact posterior and evidence.
+
+    `noise="isotropic"` gives all columns one ψ in the data's own units: probabilistic PCA.
+    Discrete columns are modelled as independent of z.
+    """
+
+    _saved = (*DensityEstimator._saved, "selection_")
+
+    def __init__(
+        self,
+        n_components: int | str = "auto",
+        *,
+        noise: str = "diagonal",
+        column_types: ColumnTypes = None,
+        random_state: Any = None,
+        device: str = "cpu",
+    ) -> None:
+        self.n_components, self.noise = n_components, noise
+        self.column_types, self.random_state, self.device = column_types, random_state, device
+
+    @property
+    def mean_(self) -> np.ndarray:
+        """b, over the columns of numbers and in their own units, like the two below."""
+        return self._moments()[0]
+
+    @property
+    def components_(self) -> np.ndarray:
+        """Wᵀ: one row for each factor."""
+        return self._moments()[1].T
+
+    @property
+    def noise_variance_(self) -> np.ndarray:
+        return self._moments()[2]
+
+    @property
+    def loadings_(self) -> pd.DataFrame:
+        """W, labelled by column and factor."""
+        names = [self.schema_.fitted[j] for j in self._numbers]
+        return pd.DataFrame(self.components_.T, names, self.get_feature_names_out())
+
+    @torch.no_grad()
+    def _moments(self) -> list[np.ndarray]:
+        offset, loadings, noise = (part.cpu() for part in self.guide_.moments())
+        centres, scales = self.schema_.centres, self.schema_.scales
+        own = centres + scales * offset, scales[:, None] * loadings, scales.square() * noise
+        return [part[self._numbers].numpy() for part in own]
+
+    @property
+    def _numbers(self) -> list[int]:
+        return [j for j, feature in enumerate(self.schema_.features) if not feature.discrete]
+
+    def _build(self) -> None:
+        blocks = Blocks(self.schema_.features, USUAL | dict.fromkeys(Gaussian.kinds, Gaussian))
+        linked = torch.tensor([isinstance(part, Gaussian) for part in blocks.parts])
+        network = Loadings(
+            self.n_components_, linked.repeat_interleave(torch.tensor(blocks.outputs))
+        )
+        self.model_ = Model(StandardNormal(self.n_components_), Decoder(network, blocks))
+        self.model_.to(self.device, self._dtype)
+        self.guide_ = LinearBayes(self.n_components_, self.model_.decoder)
+
+    def _fit(self, batch: Batch) -> None:
+        columns, isotropic = self._numbers, choose(ISOTROPIC, self.noise, "noise")
+        if not columns:
+            raise InputError("A factor model needs a column of numbers; try GaussianMixture.")
+        x, seen = batch.values[:, columns], batch.observed[:, columns]
+        counts, rows = batch.counts[:, None] * seen, float(batch.counts.sum())
+        variances = column_variances(x, counts)
+        steps = x.new_tensor([self.schema_.features[j].step for j in columns])
+        floor = (steps.square() / 4).maximum(1e-8 * variances).clamp_min(1e-24)
+        ratios = self.schema_.scales[columns].to(x) ** -2 if isotropic else None
+        chunks = list(
+            Batch(x, None if seen.all() else seen, batch.weights).chunks(self._chunk_rows)
+        )
+        alone = Factors(column_means(x, counts), x.new_zeros(len(columns), 1), variances + floor)
+        moments = expect(chunks, alone)
+
+        fits, table = {}, []
+        for k in track(self._candidates(len(columns), int(rows), isotropic), "Choosing factors"):
+            fits[k] = fit_factors(chunks, moments, k, floor, ratios)
+            free = len(columns) * (k + 1) - k * (k - 1) // 2 + (1 if isotropic else len(columns))
+            table.append((k, free, free * math.log(rows) - 2 * rows * fits[k].history[-1]))
+            if len(table) - 1 - np.argmin([bic for *_, bic in table]) >= 2:
+                break
+        selection = pd.DataFrame(table, columns=["n_components", "n_parameters", "bic"])
+        self.n_components_ = int(selection.n_components[selection.bic.idxmin()])
+        best = fits[self.n_components_]
+        self._build()
+        self._adopt(best, batch)
+
+        # The search saw scaled numbers alone; this adds the Jacobian and the discrete columns.
+        total = self._per_row(self._log_evidence, batch) @ batch.counts.cpu()
+        shift = float(total) / rows + self.offset_ - best.history[-1]
+        self.selection_ = selection.assign(bic=selection.bic - 2 * rows * shift)
+        self.n_iter_, self.converged_ = len(best.history), best.converged
+        train = np.add(best.history, shift)
+        self.history_ = pd.DataFrame({"step": np.arange(len(train)) + 1, "train": train})
+
+    def _candidates(self, columns: int, rows: int, isotropic: bool) -> Iterator[int]:
+        if self.n_components != "auto":
+            k = whole(self.n_components, "n_components")
+            if k > min(columns, rows):
+                limit = f"{rows} rows" if k > rows else f"{columns} columns of numbers"
+                raise InputError(f"n_components={k} is more than the {limit}; ask for fewer.")
+            yield k
+            return
+        # Past Ledermann's bound, a factor model has more parameters than a full covariance.
+        bound = (
+            columns - 1 if isotropic else math.ceil(columns + 0.5 - math.sqrt(2 * columns + 0.25))
+        )
+        k, most = 1, min(bound, rows // 3, MOST_FACTORS)
+        yield k
+        while k < most:
+            yield (k := min(most, k + 1 if k < 12 or columns <= 100 else k + k // 2))
+
+    @torch.no_grad()
+    def _adopt(self, factors: Factors, batch: Batch) -> None:
+        """Write the fitted numbers into the Pyro model."""
+        decoder, columns = self.model_.decoder, self._numbers
+        decoder.start(batch)
+        largest = factors.loadings.gather(0, factors.loadings.abs().argmax(0, keepdim=True))
+        fitted = [factors.mean[:, None], factors.noise[:, None], factors.loadings * largest.sign()]
+        table = batch.values.new_zeros(2 + self.n_components_, batch.values.shape[1])
+        table[:, columns] = torch.cat(fitted, 1).T
+        blocks, head = decoder.blocks, decoder.network
+        pieces = (
+            blocks.split(table),
+            head.bias.split(blocks.outputs),
+            head.weight.split(blocks.outputs),
+        )
+        for part, values, bias, weight in blocks.each(*pieces):
+            if isinstance(part, Gaussian):
+                bias.copy_(values[0] / part.unit)
+                weight.copy_(values[2:].T / part.unit)
+                part.set_sd(values[1].sqrt())
+
+    def _log_evidence(self, batch: Batch) -> Tensor:
+        return exact_evidence(self.model_, self.guide_, batch)

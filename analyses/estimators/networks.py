@@ -1,0 +1,206 @@
+"""What the autoencoders and the VAE share: building the networks and training them by SVI."""
+
+import math
+from collections.abc import Mapping
+from functools import partial
+from numbers import Real
+from typing import Any, ClassVar, TypeVar
+
+import pandas as pd
+import torch
+from torch import Tensor, nn
+
+from ...inference.batches import Shuffled, hold_out
+from ...inference.objectives import Elbo
+from ...inference.svi import SCHEDULES, Phase, Recipe, train
+from ...ppl_models.data import Batch
+from ...ppl_models.decoders import Blocks, Decoder, Likelihoods
+from ...ppl_models.encoders import Encoder, Inputs, NewEncoder
+from ...ppl_models.errors import InputError, choose, whole
+from ...ppl_models.likelihoods import LIKELIHOODS, USUAL, Likelihood
+from ...ppl_models.networks import NETWORKS, Networks
+from ...ppl_models.story import Model, Posterior
+from ..tables.schema import Schema
+from .base import Estimator
+from .defaults import Size
+
+Part = TypeVar("Part")
+MOST_VALIDATION_ROWS = 2000
+
+
+class NetworkEstimator(Estimator):
+    """A subclass chooses the prior and the guide."""
+
+    _dtype = torch.float32
+    _saved = (*Estimator._saved, "hidden_", "blank_flags_", "eager_because_")
+    _usual: ClassVar[Likelihoods] = USUAL
+    _auto_latent: ClassVar[str] = "latent"
+
+    n_components: int | str
+    hidden: Any
+    network: Any
+    likelihood: Any
+    max_epochs: int | str
+    batch_size: int | str
+    learning_rate: float | str
+    validation_fraction: float | str
+
+    def _new_prior(self) -> nn.Module:
+        raise NotImplementedError
+
+    def _new_guide(self, new_encoder: NewEncoder) -> Posterior:
+        raise NotImplementedError
+
+    def _objective(self) -> Elbo:
+        return Elbo()
+
+    def _phases(self) -> list[Phase]:
+        schedule = choose(SCHEDULES, getattr(self, "schedule", "joint"), "schedule")
+        return schedule(trainable(self.model_), trainable(self.guide_))
+
+    def _wants_flags(self, batch: Batch) -> bool:
+        return batch.mask is not None
+
+    def _infer_schema(self, frame: pd.DataFrame, weights: Any) -> Schema:
+        """A likelihood that the user names also says what kind the columns of numbers are."""
+        schema = super()._infer_schema(frame, weights)
+        if is_auto(self.likelihood) or isinstance(self.column_types, Schema):
+            return schema
+        kinds = part(LIKELIHOODS, self.likelihood, "likelihood").kinds
+        given = dict(self.column_types or {})
+        found = {name: f.kind for name, f in zip(schema.fitted, schema.features, strict=True)}
+        numbers = [n for n in frame.select_dtypes("number") if n in found and n not in given]
+        suits_some = any(kind in kinds for kind in found.values())
+        others = [n for n in numbers if found[n] not in kinds]
+        retyped = [n for n in others if found[n] == "continuous" or not suits_some]
+        if not retyped:
+            return schema
+        if kinds == ("binary",):
+            _refuse_non_binary(frame[retyped])
+        types = given | dict.fromkeys(retyped, kinds[0])
+        return Schema.infer(frame, types, getattr(self, "scale", True), weights)
+
+    def _likelihoods(self) -> Likelihoods:
+        if is_auto(self.likelihood):
+            return self._usual
+        chosen: type[Likelihood] = part(LIKELIHOODS, self.likelihood, "likelihood")
+        if not any(feature.kind in chosen.kinds for feature in self.schema_.features):
+            raise InputError(
+                f"The likelihood {self.likelihood!r} is for {' or '.join(chosen.kinds)} columns, "
+                "and the table has none."
+            )
+        return {**self._usual, **dict.fromkeys(chosen.kinds, chosen)}
+
+    def _networks(self) -> Networks:
+        plain = self.schema_.image_shape or not self.hidden_
+        name = ("mlp" if plain else "shortcut") if is_auto(self.network) else self.network
+        return part(NETWORKS, name, "network")(self.hidden_, self.schema_.image_shape)
+
+    def _new_encoder(self, outputs: int) -> Encoder:
+        inputs = Inputs(self.model_.decoder.blocks, self.blank_flags_)
+        return Encoder(inputs, self._networks().encoder(inputs.size, outputs))
+
+    def _build(self) -> None:
+        blocks = Blocks(self.schema_.features, self._likelihoods())
+        network = self._networks().decoder(self.n_components_, sum(blocks.outputs))
+        self.model_ = Model(self._new_prior(), Decoder(network, blocks)).to(self.device).eval()
+        self.guide_ = self._new_guide(self._new_encoder).to(self.device).eval()
+
+    def _fit(self, batch: Batch) -> None:
+        size = self._size(batch)
+        latent = auto(self.n_components, getattr(size, self._auto_latent))
+        self.n_components_ = whole(latent, "n_components")
+        if self.n_components_ > batch.n_rows:
+            raise InputError(
+                f"n_components={self.n_components_} is more than the {batch.n_rows} rows; "
+                "ask for fewer."
+            )
+        hidden = auto(self.hidden, size.hidden)
+        widths = hidden if isinstance(hidden, list | tuple) else [hidden]
+        self.hidden_ = [whole(width, "Each width in hidden") for width in widths]
+        self.blank_flags_ = self._wants_flags(batch)
+        self._build()
+        self.model_.decoder.start(batch)
+        start_encoders(self.guide_, batch)
+        self._train(self._phases(), self._objective(), batch)
+
+    def _history_offset(self) -> float:
+        return self.offset_
+
+    def _size(self, batch: Batch) -> Size:
+        return Size(*batch.values.shape, images=self.schema_.image_shape is not None)
+
+    def _train(
+        self, phases: list[Phase], objective: Elbo, batch: Batch, frozen: bool = False
+    ) -> None:
+        """Train the `phases`' parameters. A `frozen` model stays in evaluation mode."""
+        size = self._size(batch)
+        # A linear model has too few parameters to overfit, and can use every row.
+        share = auto(self.validation_fraction, 0.15 if self.hidden_ else 0.0)
+        rate = auto(self.learning_rate, size.learning_rate if self.hidden_ else 0.02)
+        if not isinstance(share, Real) or not 0 <= float(share) < 1:
+            raise InputError(f"validation_fraction must be from 0 to below 1, not {share!r}.")
+        if not isinstance(rate, Real) or not float(rate) > 0:
+            raise InputError(f"learning_rate must be a positive number, not {rate!r}.")
+        rows, held = hold_out(batch, float(share), MOST_VALIDATION_ROWS)
+        batches = Shuffled(rows, whole(auto(self.batch_size, size.batch), "batch_size"))
+        steps = size.steps * len(phases)
+        if not is_auto(self.max_epochs):
+            steps = whole(self.max_epochs, "max_epochs") * len(batches)
+
+        model, guide = self.model_, self.guide_
+        learning = nn.ModuleList([guide] if frozen else [model, guide])
+
+        def loss(done: Tensor, *rows: Any) -> Tensor:
+            return objective.differentiable_loss(model, guide, *rows) / len(rows[0])
+
+        def validate(rows: Batch) -> float:
+            learning.eval()
+            elbo = Elbo(draws=max(1, min(16, 1024 // rows.n_rows)))
+            total = -elbo.differentiable_loss(model, guide, *rows)
+            learning.train()
+            return float(total / rows.counts.sum())
+
+        learning.train()
+        check = None if held is None else partial(validate, held)
+        run = train(loss, phases, batches, Recipe(steps, float(rate)), check, [model, guide])
+        learning.eval()
+        self.n_iter_ = math.ceil(run.checks[-1].step / len(batches))
+        self.converged_, self.eager_because_ = run.converged, run.eager_because
+        history = pd.DataFrame(run.checks)
+        history[["train", "validation"]] += self._history_offset()
+        self.history_ = history.assign(kept=history.index == run.best)
+
+
+def is_auto(setting: Any) -> bool:
+    return isinstance(setting, str) and setting == "auto"
+
+
+def auto(setting: Any, default: Any) -> Any:
+    return default if is_auto(setting) else setting
+
+
+def part(table: Mapping[str, Part], given: Any, what: str) -> Part:
+    """A part by its name in the table, or the user's own class."""
+    return given if callable(given) else choose(table, given, what)
+
+
+def trainable(module: nn.Module) -> list[Tensor]:
+    return [parameter for parameter in module.parameters() if parameter.requires_grad]
+
+
+def start_encoders(guide: nn.Module, batch: Batch) -> None:
+    for module in guide.modules():
+        if isinstance(module, Inputs):
+            module.start(batch)
+
+
+def _refuse_non_binary(numbers: pd.DataFrame) -> None:
+    wrong = numbers.where(~numbers.isin([0, 1])).dropna(axis=1, how="all")
+    if len(wrong.columns):
+        name, more = wrong.columns[0], len(wrong.columns) - 1
+        others = f" (as do {more} more: {', '.join(map(str, wrong.columns[1:6]))})" if more else ""
+        raise InputError(
+            f"Column {name!r} holds values such as {wrong[name].dropna().iloc[0]:g}{others}, but a "
+            "Bernoulli likelihood needs 0 or 1; use 'continuous-bernoulli' or 'gaussian'."
+        )

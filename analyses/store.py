@@ -1,0 +1,138 @@
+"""A saved model: a folder of JSON and safetensors. Opening one runs no code from it."""
+
+import json
+import math
+from importlib import import_module
+from importlib.metadata import version
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import safetensors.torch
+import torch
+from torch import nn
+
+from ..inference.isolation import isolated
+from ..ppl_models.errors import InputError
+from .estimators.base import Estimator, device_from
+from .tables.folders import replacing, verify
+from .tables.schema import Schema
+
+FORMAT = 1
+ESTIMATORS = ("Autoencoder", "DenoisingAutoencoder", "FactorModel", "GaussianMixture", "VAE")
+
+
+def save(estimator: Estimator, path: str | PathLike[str]) -> None:
+    name = type(estimator).__name__
+    if name not in ESTIMATORS:
+        raise InputError(f"A {name} cannot be saved; only {', '.join(ESTIMATORS)} can.")
+    settings = estimator.get_params(deep=False)
+    del settings["device"]
+    if settings["random_state"] is not None:
+        settings["random_state"] = estimator.seed_
+    fitted = {key: getattr(estimator, key) for key in ("seed_", "offset_", *estimator._saved)}
+    record = {
+        "format": FORMAT,
+        "statenc": version("statenc"),
+        "estimator": name,
+        "settings": {key: _to_json(value) for key, value in settings.items()},
+        "fitted": {key: _to_json(value) for key, value in fitted.items()},
+        "schema": estimator.schema_.to_json(),
+    }
+    state = _pair(estimator).state_dict()
+    tensors = {key: tensor.cpu().contiguous().clone() for key, tensor in state.items()}
+    with replacing(path, "model") as folder:
+        (folder / "model.json").write_text(json.dumps(record, indent=1, allow_nan=False))
+        (folder / "weights.safetensors").write_bytes(safetensors.torch.save(tensors))
+
+
+def load(path: str | PathLike[str], device: str = "cpu", **own_parts: Any) -> Any:
+    """Open a saved model. Parts that you wrote are passed again: `load(path, guide=MyGuide)`."""
+    verify(path, "model")
+    device_from(device)
+    folder = Path(path).expanduser()
+    try:
+        record = json.loads((folder / "model.json").read_bytes())
+        if record["format"] != FORMAT:
+            raise InputError(
+                f"{path} is in format {record['format']}, and this statenc reads format {FORMAT}; "
+                "upgrade statenc."
+            )
+        estimator = _estimator(record, {"device": device, **own_parts})
+        with isolated():
+            estimator._build()
+        _pair(estimator).load_state_dict(
+            safetensors.torch.load_file(folder / "weights.safetensors")
+        )
+    except InputError:
+        raise
+    except (LookupError, OSError, RuntimeError, TypeError, ValueError) as error:
+        raise InputError(f"The files in {path} do not describe one model; fit it again.") from error
+    return estimator
+
+
+def _pair(estimator: Estimator) -> nn.Module:
+    return nn.ModuleDict({"model": estimator.model_, "guide": estimator.guide_})
+
+
+def _estimator(record: dict[str, Any], given: dict[str, Any]) -> Estimator:
+    schema = Schema.from_json(record["schema"])
+    settings = {}
+    for key, value in record["settings"].items():
+        if value == {"schema": True}:
+            settings[key] = schema
+        elif not (isinstance(value, dict) and "own" in value):
+            settings[key] = _from_json(value)
+        elif key not in given:
+            raise InputError(
+                f"This model was fitted with your own {key}, {value['own']}; "
+                f"open it with statenc.load(path, {key}=...)."
+            )
+    name = ESTIMATORS[ESTIMATORS.index(record["estimator"])]
+    estimator = getattr(import_module("..", __package__), name)(**settings | given)
+    estimator.schema_ = schema
+    for key in ("seed_", "offset_", *estimator._saved):
+        setattr(estimator, key, _from_json(record["fitted"][key]))
+    return estimator
+
+
+def _to_json(value: Any) -> Any:
+    """Plain values stay as they are. Any other becomes an object whose one key names its kind."""
+    match value:
+        case np.generic():
+            return _to_json(value.item())
+        case float() if not math.isfinite(value):
+            return {"float": str(value)}
+        case None | bool() | int() | float() | str():
+            return value
+        case list():
+            return [_to_json(item) for item in value]
+        case tuple():
+            return {"tuple": _to_json(list(value))}
+        case dict():
+            return {"dict": [_to_json(list(pair)) for pair in value.items()]}
+        case np.ndarray() | torch.Tensor() | pd.Series():
+            return {"array": _to_json(value.tolist())}
+        case pd.DataFrame():
+            return {"table": _to_json(value.to_dict("list"))}
+        case Schema():
+            return {"schema": True}
+    return {"own": getattr(value, "__name__", type(value).__name__)}
+
+
+def _from_json(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_from_json(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    ((kind, content),) = value.items()
+    makers: dict[str, Any] = {
+        "float": float,
+        "tuple": tuple,
+        "dict": dict,
+        "array": np.array,
+        "table": pd.DataFrame,
+    }
+    return makers[kind](_from_json(content))
