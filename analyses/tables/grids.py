@@ -19,7 +19,7 @@ import pandas as pd
 import pyarrow as pa
 
 from ...ppl_models.errors import InputError, choose
-from .layout import SAMPLE_ROWS
+from .layout import SAMPLE_ROWS, is_figure
 from .limits import MAX_TEXT_BYTES, check_archive, check_bytes, check_columns
 
 SEPARATORS = ",;\t|"
@@ -152,22 +152,16 @@ def _decoded(data: bytes, encoding: str | None, name: str) -> str:
 
 
 def _separator(lines: list[str]) -> str:
-    rows = [line.strip("\n") for line in lines if line.strip()]
-    if (
-        "," not in rows[0]
-        and all(re.fullmatch(r"[-+]?[\d.]+(,\d+)?", row) for row in rows[1:])
-        and "," in "".join(rows)
-    ):
-        return ";"  # a single column, with decimal commas
-    unquoted = re.sub(r'"[^"]*"', "x", "\n".join(rows)).split("\n")
-    present = [
-        sep for sep in SEPARATORS if 2 * sum(sep in row for row in unquoted) >= len(unquoted)
-    ]
-    if len(present) > 1:
-        return _sniffed(lines)
-    if not present and all(re.search(r"(^|\s)[-+]?[\d.]+\s+[-+]?[\d.]+", row) for row in rows[-3:]):
+    """The separator. Only a file in which several are frequent needs sniffing."""
+    rows = [row for row in re.sub(r'"[^"]*"', "x", "".join(lines)).split("\n") if row.strip()]
+    if "," not in rows[0] and all(re.fullmatch(r"[-+]?[\d.]+(,\d+)?", row) for row in rows[1:]):
+        return ";" if any("," in row for row in rows) else ","  # a single column of numbers
+    frequent = [sep for sep in SEPARATORS if 2 * sum(sep in row for row in rows) >= len(rows)]
+    if frequent:
+        return _sniffed(lines) if frequent[1:] else frequent[0]
+    if all(re.search(r"(^|\s)[-+.\deE]*\d\s+[-+.\deE]*\d(\s|$)", row) for row in rows[-3:]):
         return " "
-    return present[0] if present else max(SEPARATORS, key=unquoted[0].count)
+    return max(SEPARATORS, key=rows[0].count)
 
 
 def _sniffed(lines: list[str]) -> str:
@@ -193,15 +187,10 @@ def _sniffed(lines: list[str]) -> str:
 def _has_row_names(lines: list[str], sep: str) -> bool:
     """Whether each row starts with its own name, for which the header has no cell, as R writes."""
     try:
-        first, *rows = csv.reader(lines, delimiter=sep, skipinitialspace=True)
+        header, *rows = csv.reader(lines, delimiter=sep, skipinitialspace=True)
     except csv.Error:
         return False
-    longer = all(len(row) == len(first) + 1 for row in rows) and any(row[-1] for row in rows)
-    named = longer and len({row[0] for row in rows}) == len(rows)
-    return (
-        named
-        and len(first) > 1
-        and not any(
-            cell.isidentifier() for cell in rows[0][-1:] if cell not in {r[-1] for r in rows[1:]}
-        )
-    )
+    if len(header) < 2 or {len(row) for row in rows} != {len(header) + 1}:
+        return False
+    distinct = len({row[0] for row in rows}) == len(rows)
+    return distinct and any(row[-1] for row in rows) and any(map(is_figure, rows[0]))

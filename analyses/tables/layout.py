@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...ppl_models.errors import InputError
+from .cells import BLANKS
 from .columns import Name
 from .write import unescaped
 
@@ -62,59 +63,47 @@ def without_totals(frame: pd.DataFrame) -> pd.DataFrame:
     return frame
 
 
+def is_figure(cell: str) -> bool:
+    """Whether a cell looks like a number, in any style."""
+    return _FIGURE.fullmatch(cell) is not None
+
+
 def _first_row(sample: np.ndarray) -> int:
     """The first row of the table proper. Titles and export details fill fewer of its columns."""
     filled = sample != ""
     usual = filled.mean(0) >= min(0.5, filled.mean(0).max())
-    covered = filled[:, usual].sum(1)
-    remark = np.array([row[0].startswith("# ") for row in sample])
-    first = int(
-        np.argmax(
-            (covered >= max(usual.sum() / 2, min(2, usual.sum() - filled[0, 1:].any()))) & ~remark
-        )
-    )
+    complete = filled[:, usual][:, 1:].all(1)  # a column of row names may have no title
+    remark = np.array([row[0].startswith("# ") for row in sample]) & ~complete
+    first = int(np.argmax((complete | (filled[:, usual].mean(1) > 0.5)) & ~remark))
     for row in range(first, min(first + 20, len(sample))):
-        if filled[row, usual][1:].all() and (row == first or not any(map(_is_figure, sample[row]))):
-            return row
+        if complete[row]:
+            return first if any(map(is_figure, sample[row])) else row
     return first
 
 
 def _holds_names(sample: np.ndarray, file: str) -> bool:
     """Whether the first row names the columns. It does unless it has numbers where the rest do."""
-    top, below = sample[0], sample[1:21]
-    figures = np.vectorize(_is_figure, otypes=[bool])(sample[:21])
-    numeric = 2 * figures[1:].sum(0) > (below != "").sum(0)
-    if not figures[0, numeric].any() or any(
-        len(cell) > 3 or cell.isalpha() and cell != "NA" for cell in top[numeric & ~figures[0]]
-    ):
-        return True
+    top = sample[0]
+    figures = np.vectorize(is_figure, otypes=[bool])(sample[:21])
+    numeric = 2 * figures[1:].sum(0) > (sample[1:21] != "").sum(0)
+    words = ~figures[0] & np.array([cell not in BLANKS for cell in top])
     numbers = top[figures[0]].tolist()
-    if numbers == [str(j) for j in range(max(2, len(numbers)))]:  # as pandas writes an array
+    counting = numbers == [str(j) for j in range(len(numbers))]  # as pandas heads an array
+    if (words & numeric).any() or not (figures[0] & numeric).any() or (counting and numbers[1:]):
         return True
-    words = [j for j in np.flatnonzero(~figures[0] & ~numeric) if top[j]]
-    if any(top[j] in sample[1:, j] for j in words):
+    if any(top[j] in sample[1:, j] for j in np.flatnonzero(words)):
         return False
-    if (
-        len(numbers) < 3
-        or not _rising(numbers)
-        or _rising(below[0, figures[0] & figures[1]].tolist())
-    ):
-        if not words:
-            return False
-    elif words:  # such as country, 2001, 2002, 2003
-        return True
+    an_axis = len(numbers) > 2 and _rising(numbers) and not _rising(sample[1, figures[0]].tolist())
+    if an_axis == words.any():  # both, as in "country, 2001, 2002, 2003", or neither
+        return an_axis
     raise InputError(
         f"The first row of {file} could be column names or data; "
-        "set the option header to its number (from 0) or to None."
+        "set the option header to its number (from 0), or to None if it is data."
     )
 
 
 def _rising(figures: list[str]) -> bool:
     return all(a < b for a, b in pairwise(pd.to_numeric(figures, errors="coerce")))
-
-
-def _is_figure(cell: str) -> bool:
-    return _FIGURE.fullmatch(cell) is not None
 
 
 def _without_notes(rows: np.ndarray, filled: np.ndarray, first: pa.Array) -> np.ndarray:
@@ -124,7 +113,7 @@ def _without_notes(rows: np.ndarray, filled: np.ndarray, first: pa.Array) -> np.
         return rows
     end = wide[-1] + 1
     text = first[rows[end]].as_py()
-    apart = rows[end] > rows[end - 1] + 1 and not _is_figure(text)
+    apart = rows[end] > rows[end - 1] + 1 and not is_figure(text)
     return rows[:end] if apart or _NOTE.match(text) else rows
 
 

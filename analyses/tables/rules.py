@@ -62,12 +62,11 @@ class Survey:
     @cached_property
     def _records(self) -> float:
         """How many things the rows describe: repeats of one measured row count once."""
-        measured = any(dtype.kind in "iuf" for dtype in self.frame.dtypes)
-        return (
-            pd.util.hash_pandas_object(self.frame.astype(str), index=False).nunique()
-            if measured
-            else self.rows
-        )
+        numbers = self.frame.select_dtypes("number")
+        if not any(cells.nunique() > FEW_LEVELS for _, cells in numbers.items()):
+            return self.rows
+        hashable = [name for name, cells in self.frame.items() if not _is_nested(cells)]
+        return len(pd.util.hash_pandas_object(self.frame[hashable], index=False).unique())
 
     def _weigh(self, rows: Any) -> int:
         return round(float(np.sum(rows) if self.weights is None else self.weights @ rows))
@@ -77,14 +76,11 @@ class Survey:
         ignored = Column(name, "ignore", blanks=self._weigh(cells.isna().to_numpy()))
         if asked == "ignore":
             return replace(ignored, aside="ignored")
-        if cells.dtype.kind == "O" and _is_nested(cells):
+        if _is_nested(cells):
             return replace(ignored, aside="nested values")
         kind = asked or _apparent_type(cells, self.weights)
-        if kind in ("binary", "categorical", "ordinal"):
-            column = self._category(name, cells, kind)
-        else:
-            column = self._number(name, cells, kind)
-        return column
+        coded = kind in ("binary", "categorical", "ordinal")
+        return (self._category if coded else self._number)(name, cells, kind)
 
     def _number(self, name: Name, cells: pd.Series, kind: str) -> Column:
         numbers = to_seconds(cells) if kind == "date" else text.to_floats(cells)
@@ -148,7 +144,9 @@ class Survey:
         if words.str.count(r"\s+").mean() >= 5:
             return "free text"
         records = min(counts.sum(), self._records)
-        return "identifier" if distinct > 0.9 * records else "free text" * (distinct > records / 2)
+        if distinct <= records / 2:
+            return ""
+        return "identifier" if distinct > 0.9 * records else "free text"
 
 
 def _apparent_type(cells: pd.Series, weights: np.ndarray | None) -> str:

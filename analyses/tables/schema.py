@@ -12,6 +12,7 @@ from torch import Tensor
 
 from ...ppl_models.data import Batch, Feature
 from ...ppl_models.errors import InputError, choose
+from .align import by_name, by_position, check_image_shape, select, some
 from .codec import Codec
 from .columns import TYPES, UNSEEN, Column, Name
 from .frames import as_frame, image_shape, is_unnamed
@@ -49,7 +50,7 @@ class Schema:
         if all(column.aside for column in columns):
             if len(frame) == 1:
                 raise InputError("Nothing varies in a table of 1 sample; give more rows.")
-            reasons = _some([f"{column.name!r} ({column.aside})" for column in columns])
+            reasons = some([f"{column.name!r} ({column.aside})" for column in columns])
             raise InputError(f"No column can be fitted: {reasons}; add one whose values vary.")
         return cls(tuple(columns), n_rows)
 
@@ -78,6 +79,18 @@ class Schema:
     @property
     def scales(self) -> Tensor:
         return torch.from_numpy(np.where(self._codec.discrete, 1.0, self._codec.scales))
+
+    def align(self, frame: pd.DataFrame) -> pd.DataFrame:
+        """The frame under the training names. Where either side has none, position decides."""
+        frame = as_frame(frame)
+        if self.image_shape:
+            check_image_shape(frame, self.image_shape)
+        if frame.columns.equals(self._names):
+            return frame
+        if is_unnamed(frame.columns) or not (self.named or frame.columns.isin(self.fitted).any()):
+            restored = [column.name for column in self._restored]
+            return by_position(frame, *([restored] if self.image_shape else [self.names, restored]))
+        return by_name(frame, [column.name for column in self._restored])
 
     def encode(self, frame: pd.DataFrame) -> Batch:
         """The rows as a model takes them, in float64. Unseen categories are masked like blanks."""
@@ -108,7 +121,7 @@ class Schema:
 
     def violations(self, frame: pd.DataFrame) -> pd.DataFrame:
         """Which cells break a constant or a dependence, or hold an unseen category."""
-        frame = self._aligned(frame)
+        frame = self.align(frame)
         numbers = self._codec.numbers(self._fitted_part(frame))
         place = {name: j for j, name in enumerate(self.fitted)}
         unseen = self._codec.unseen(numbers)
@@ -127,7 +140,7 @@ class Schema:
     def describe(self) -> pd.DataFrame:
         """One row per column of the training table. `set_aside` is empty for a fitted one."""
         rows = [
-            (c.type, c.blanks, "" if self.image_shape else _some(c.levels, 12), c.aside, c.note)
+            (c.type, c.blanks, "" if self.image_shape else some(c.levels, 12), c.aside, c.note)
             for c in self.columns
         ]
         index = pd.Index(self.names, name="column")
@@ -165,54 +178,17 @@ class Schema:
         return Codec(fitted, images=self.image_shape is not None)
 
     @cached_property
+    def _names(self) -> pd.Index:
+        return pd.Index(self.names)
+
+    @cached_property
     def _restored(self) -> list[Column]:
         if self.image_shape:
             return self._codec.columns
         return [column for column in self.columns if column.type != "ignore"]
 
-    def _aligned(self, frame: pd.DataFrame) -> pd.DataFrame:
-        """The frame under the training names. Where either side has none, position decides."""
-        frame = as_frame(frame)
-        shape = frame.attrs.get("image_shape")
-        if (
-            shape
-            and self.image_shape
-            and np.trim_zeros(np.subtract(shape, 1)).tolist()
-            != np.trim_zeros(np.subtract(self.image_shape, 1)).tolist()
-        ):
-            raise InputError(
-                f"The images have shape {shape}, but the model takes {self.image_shape}."
-            )
-        numbered = is_unnamed(frame.columns)
-        if (
-            numbered
-            and frame.shape[1] == len(self.names)
-            and not self.named
-            and not self.image_shape
-        ):
-            return frame
-        if not numbered and (self.named or frame.columns.isin(self.fitted).any()):
-            return frame
-        for columns in (self._restored, self.columns):
-            if len(columns) == frame.shape[1]:
-                return frame.set_axis([column.name for column in columns], axis=1)
-        raise InputError(
-            f"X has {frame.shape[1]} features, but the model is expecting {len(self.names)} "
-            "features as input; give the columns that it was fitted to."
-        )
-
     def _fitted_part(self, frame: pd.DataFrame) -> pd.DataFrame:
-        frame = self._aligned(frame)
-        if frame.columns.equals(self._codec.names):
-            return frame
-        places = frame.columns.get_indexer(self._codec.names)
-        if (places < 0).any():
-            missing = _some([repr(name) for name in self._codec.names[places < 0].tolist()])
-            raise InputError(
-                f"The model needs columns that the table lacks: {missing}; add them, blank if unknown."
-            )
-        adjacent = (np.diff(places) == 1).all()  # a slice shares memory
-        return frame.iloc[:, slice(places[0], places[-1] + 1) if adjacent else places]
+        return select(self.align(frame), self._codec.names)
 
 
 def _checked_types(types: Any, frame: pd.DataFrame) -> Mapping[Name, str]:
@@ -224,14 +200,9 @@ def _checked_types(types: Any, frame: pd.DataFrame) -> Mapping[Name, str]:
         choose(TYPES, kind, "column type")
         if name not in frame.columns:
             raise InputError(
-                f"There is no column {name!r} to type; choose from {_some(frame.columns)}."
+                f"There is no column {name!r} to type; choose from {some(frame.columns)}."
             )
     return types or {}
-
-
-def _some(items: Any, most: int = 8) -> str:
-    more = f" and {len(items) - most:,} more" if len(items) > most else ""
-    return ", ".join(map(str, items[:most])) + more
 
 
 def _nested(container: type, value: Any) -> Any:
