@@ -16,10 +16,10 @@ from torch import Tensor
 
 from ..ppl_models.components import Reading
 from ..ppl_models.data import Batch
-from ..ppl_models.mixture import Mixture, joint
+from ..ppl_models.mixture import Mixture
 
 NEGLIGIBLE = -400.0  # log-responsibilities stop here, short of the slow denormal numbers
-FIRST_HEAT = 6  # passes before the first starts are dropped
+FIRST_HEAT = 8  # passes before the first starts are dropped
 
 
 class Labels(NamedTuple):
@@ -77,16 +77,16 @@ class Run:
 def enumerate_labels(model: Mixture, batch: Batch) -> Iterator[Labels]:
     """p(z | x) and p(x), by running the model with every label at once, piece by piece."""
     program = poutine.trace(poutine.enum(config_enumerate(model), first_available_dim=-2))
-    for rows in model.decoder.pieces(batch.n_rows, batch.mask):
-        piece = batch.take(rows)
-        sites = program.get_trace(piece.values, piece.mask).nodes
-        z, x = sites["z"], sites["x"]
-        readings = x["fn"].read(x["value"])
-        log_joint = joint(readings) + z["fn"].log_prob(z["value"])
+    sites = program.get_trace(batch.values, batch.mask).nodes
+    z, x = sites["z"], sites["x"]
+    log_prior = z["fn"].log_prob(z["value"])
+    for piece in x["fn"].read(x["value"]):
+        log_joint = piece.log_prob + log_prior[..., piece.rows]
         peak = log_joint.amax(-2, keepdim=True)
         shares = log_joint.sub_(peak).clamp_(min=NEGLIGIBLE).exp_()
         total = shares.sum(-2, keepdim=True)
-        yield Labels(rows, (peak + total.log()).squeeze(-2), shares.mul_(1 / total), readings)
+        log_evidence = (peak + total.log()).squeeze(-2)
+        yield Labels(piece.rows, log_evidence, shares.mul_(1 / total), piece.readings)
 
 
 @torch.no_grad()

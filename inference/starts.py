@@ -24,19 +24,21 @@ class Known(NamedTuple):
 
 
 def distinct(batch: Batch) -> Batch:
-    """Merge repeated rows into weights, in an order that depends only on their content."""
-    cells = batch.values if batch.mask is None else batch.values.where(batch.mask, torch.inf)
-    bits = (cells + 0.0).view(torch.int64)  # adding 0 turns −0 into 0
-    odd = torch.randint(2**62, bits.shape[1:], generator=torch.Generator().manual_seed(0)) * 2 + 1
-    keys = torch.cat([((b ^ b >> 31) * odd.to(b)).sum(1) for b in bits.split(4096)])
-    order = keys.argsort()
-    first = torch.ones_like(keys, dtype=torch.bool)
-    first[1:] = keys[order].diff() != 0
-    merged = batch.take(order[first])
-    if first.all():
+    """Merge repeated rows into weights, and shuffle them in a way that their content decides."""
+    values, mask, _ = batch
+    generator = torch.Generator().manual_seed(0)
+    axes = torch.randn(2, values.shape[1], generator=generator, dtype=values.dtype).to(values)
+    keys, order = (values @ axes[0] + (0 if mask is None else mask.to(values) @ axes[1])).sort()
+    close = (keys.diff() < 1e-10).nonzero()[:, 0]
+    this, following = batch.take(order[close]), batch.take(order[close + 1])
+    same = ((this.values == following.values) & (this.observed == following.observed)).all(1)
+    first = torch.ones_like(keys, dtype=torch.bool).index_fill_(0, close[same] + 1, False)
+    shuffle = torch.randperm(int(first.sum()), generator=generator).to(order)
+    merged = batch.take(order[first][shuffle])
+    if not same.any():
         return merged
-    weights = merged.values.new_zeros(merged.n_rows)
-    return merged._replace(weights=weights.index_add_(0, first.cumsum(0) - 1, batch.counts[order]))
+    weights = values.new_zeros(len(shuffle)).index_add_(0, first.cumsum(0) - 1, batch.counts[order])
+    return merged._replace(weights=weights[shuffle])
 
 
 def subsample(batch: Batch, size: int) -> Batch:
@@ -48,10 +50,9 @@ def subsample(batch: Batch, size: int) -> Batch:
 
 
 def clustered(model: Mixture, batch: Batch, n: int) -> list[Run]:
-    """`n` starts for an untrained model, from k-means++ seeds; every other one is refined."""
+    """`n` starts from k-means++. Every other one stays at its seeds: refining makes them alike."""
     points, k = _points(model, batch), model.decoder.k
-    n = 1 if k == 1 else n
-    centres = _seeds(points, batch.counts, n, k)
+    centres = _seeds(points, batch.counts, 1 if k == 1 else n, k)
     for _ in range(LLOYD_STEPS):
         r = _nearest(points, centres[::2]) * batch.counts
         counts = r.sum(-1, keepdim=True)
@@ -66,8 +67,7 @@ def labelled(model: Mixture, batch: Batch, shares: Tensor) -> list[Run]:
     sharp = shares.clamp(min=1e-100) * batch.counts
     blurred = sharp.lerp(batch.counts / model.decoder.k, BLUR)
     total = None
-    for rows in model.decoder.pieces(batch.n_rows, batch.mask):
-        readings = model.decoder.read(*batch.take(rows)[:2])
+    for rows, readings in model.decoder.read(batch.values, batch.mask):
         parts = [
             reading.statistics((blurred if part.discrete else sharp)[..., rows])
             for part, reading in zip(model.decoder.parts, readings, strict=True)
@@ -81,9 +81,9 @@ def labelled(model: Mixture, batch: Batch, shares: Tensor) -> list[Run]:
 
 
 @torch.no_grad()
-def given(model: Mixture, batch: Batch, values: Known) -> list[Run]:
+def given(model: Mixture, batch: Batch, known: Known) -> Run:
     """One start from known values. The rest come from the rows nearest to each mean."""
-    weights, means, covariances = (v if v is None else v.to(batch.values) for v in values)
+    weights, means, covariances = (v if v is None else v.to(batch.values) for v in known)
     gaussians, batch = model.decoder.gaussians, subsample(batch, 10_000)
     if gaussians is None or means is None:
         clustered(model, batch, 1)
@@ -94,7 +94,7 @@ def given(model: Mixture, batch: Batch, values: Known) -> list[Run]:
         model.prior.maximise(weights)
     if gaussians is not None and covariances is not None:
         gaussians.assign(covariances[None], model.prior.logits.softmax(-1))
-    return [Run(snapshot(model, 0))]
+    return Run(snapshot(model, 0))
 
 
 def _points(model: Mixture, batch: Batch) -> Tensor:

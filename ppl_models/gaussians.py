@@ -81,7 +81,7 @@ class Independent(Gaussians):
 
     def read(self, x: Tensor, mask: Tensor | None) -> Reading:
         scale = self.scale
-        y = (x.T.contiguous() - self.mean[..., None]).div_(scale[..., None])
+        y = (x.T.contiguous() - self.mean[..., None]).mul_(1 / scale[..., None])
         seen = x.new_ones(self.d, 1) if mask is None else mask.T.contiguous().to(x.dtype)
         y = y if mask is None else y * seen
         squares = y * y

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from copy import deepcopy
 from functools import reduce
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import pyro.distributions as dist
 import torch
@@ -17,6 +17,18 @@ from .gaussians import Correlated, Gaussians, Independent
 from .story import Model, Posterior
 
 CACHED = 3 * 2**19  # numbers that one piece of rows may spread into
+
+
+class Piece(NamedTuple):
+    """A cache-sized share of some rows, as the parts have read it."""
+
+    rows: Tensor | slice
+    readings: list[Reading]
+
+    @property
+    def log_prob(self) -> Tensor:
+        """log p(x | z = k) of whole rows, as (..., K, rows)."""
+        return reduce(torch.add, (reading.log_prob for reading in self.readings))
 
 
 class LabelPrior(nn.Module):
@@ -50,29 +62,17 @@ class Components(nn.Module):
     def forward(self, z: Tensor, mask: Tensor | None = None) -> "Rows":
         return Rows(self, z, mask, z.shape)
 
-    def pieces(self, n: int, mask: Tensor | None) -> Iterator[Tensor | slice]:
-        """Split `n` rows into cache-sized pieces that `read` accepts."""
-        if mask is None or not isinstance(gaussians := self.gaussians, Correlated):
-            size = self._piece_size(0)
-            yield from (slice(start, start + size) for start in range(0, n, size))
-            return
-        blanks, order = (~self._cells(gaussians, mask)).sum(1).sort(stable=True)
-        numbers, sizes = blanks.unique_consecutive(return_counts=True)
-        for number, group in zip(numbers.tolist(), order.split(sizes.tolist()), strict=True):
-            yield from group.split(self._piece_size(number))
-
-    def read(self, x: Tensor, mask: Tensor | None) -> list[Reading]:
-        """Each part's reading of one piece of rows."""
-        return [
-            part.read(self._cells(part, x), None if mask is None else self._cells(part, mask))
-            for part in self.parts
-        ]
+    def read(self, x: Tensor, mask: Tensor | None) -> Iterator[Piece]:
+        """Each part's reading of the rows under every component, piece by piece."""
+        for rows in self._pieces(len(x), mask):
+            cells = [x[rows], None if mask is None else mask[rows]]
+            yield Piece(rows, [part.read(*self._cells(part, *cells)) for part in self.parts])
 
     def log_prob(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
-        """log p(x | z = k) for every k and any rows, as (K, rows)."""
+        """log p(x | z = k) for every k, as (K, rows)."""
         table = x.new_empty(self.k, len(x))
-        for rows in self.pieces(len(x), mask):
-            table[:, rows] = joint(self.read(x[rows], None if mask is None else mask[rows]))
+        for piece in self.read(x, mask):
+            table[:, piece.rows] = piece.log_prob
         return table
 
     @torch.no_grad()
@@ -83,11 +83,9 @@ class Components(nn.Module):
         """
         labels = torch.arange(self.k, device=x.device)[:, None].expand(-1, len(x))
         filled = self(labels).sample() if draw else self(labels).typical
-        for rows in self.pieces(len(x), mask):
-            guesses = (filled[:, rows], x[rows], mask[rows])
-            filled[:, rows] = self._join(
-                [p.condition(*(self._cells(p, cells) for cells in guesses)) for p in self.parts]
-            )
+        for rows in self._pieces(len(x), mask):
+            cells = [filled[:, rows], x[rows], mask[rows]]
+            filled[:, rows] = self._join([p.condition(*self._cells(p, *cells)) for p in self.parts])
         return filled
 
     def typical(self, shares: Tensor) -> Tensor:
@@ -97,11 +95,23 @@ class Components(nn.Module):
     def sample(self, z: Tensor) -> Tensor:
         return self._join([part.sample(z) for part in self.parts])
 
+    def _pieces(self, n: int, mask: Tensor | None) -> Iterator[Tensor | slice]:
+        """Split `n` rows to fit the cache. Correlated columns need equal numbers of blanks."""
+        if mask is None or not isinstance(gaussians := self.gaussians, Correlated):
+            size = self._piece_size(0)
+            yield from (slice(start, start + size) for start in range(0, n, size))
+            return
+        blanks, order = (~mask[:, gaussians.columns]).sum(1).sort(stable=True)
+        numbers, sizes = blanks.unique_consecutive(return_counts=True)
+        for number, group in zip(numbers.tolist(), order.split(sizes.tolist()), strict=True):
+            yield from group.split(self._piece_size(number))
+
     def _piece_size(self, blanks: int) -> int:
         return max(1, CACHED // sum(part.footprint(blanks) for part in self.parts))
 
-    def _cells(self, part: Part, rows: Tensor) -> Tensor:
-        return rows if len(part.columns) == self.width else rows.index_select(-1, part.columns)
+    def _cells(self, part: Part, *tables: Tensor | None) -> list[Tensor | None]:
+        whole = len(part.columns) == self.width
+        return [t if t is None or whole else t.index_select(-1, part.columns) for t in tables]
 
     def _join(self, cells: list[Tensor]) -> Tensor:
         return torch.cat(cells, -1)[..., torch.cat([p.columns for p in self.parts]).argsort()]
@@ -127,8 +137,8 @@ class Rows(dist.TorchDistribution):
         rows = torch.arange(table.shape[1], device=value.device).view(value.shape[:-1])
         return table[self.z.expand(self.batch_shape), rows]
 
-    def read(self, value: Tensor) -> list[Reading]:
-        """For a label enumerated on axis −2: `log_prob` part by part, with EM's statistics."""
+    def read(self, value: Tensor) -> Iterator[Piece]:
+        """For a label enumerated on axis −2: `log_prob` piece by piece, with EM's statistics."""
         assert self.z.shape == (self.components.k, 1)
         return self.components.read(value, self.seen)
 
@@ -179,18 +189,6 @@ class Mixture(Model):
     @property
     def n_parameters(self) -> int:
         return self.decoder.k - 1 + sum(part.n_parameters for part in self.decoder.parts)
-
-    @property
-    def cost(self) -> float:
-        """Roughly the nanoseconds that a complete row takes in one pass of EM."""
-        gaussians = self.decoder.gaussians
-        products = gaussians.d**2 / 16 if isinstance(gaussians, Correlated) else 0
-        return self.decoder.k * (8 + self.decoder.width + products)
-
-
-def joint(readings: list[Reading]) -> Tensor:
-    """log p(x | z) of whole rows, from their parts."""
-    return reduce(torch.add, (reading.log_prob for reading in readings))
 
 
 def _parts(

@@ -1,6 +1,6 @@
 """The Gaussian mixture, with tables for its discrete columns."""
 
-from functools import partial
+from collections.abc import Sized
 from math import inf
 from numbers import Real
 from typing import Any, ClassVar
@@ -10,9 +10,9 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from ...inference import starts
 from ...inference.em import enumerate_labels, settle
 from ...inference.selection import COUNTS, Sweep, Trial, bic
+from ...inference.starts import distinct
 from ...ppl_models.components import Tables
 from ...ppl_models.covariances import SPELLINGS, STRUCTURES
 from ...ppl_models.data import Batch
@@ -34,8 +34,8 @@ class GaussianMixture(DensityEstimator):
         "auto" takes the number from 1 to 10 with the lowest BIC.
     covariance_type : str
         "full", "tied", "diag", "spherical", their mclust codes, or "auto" for the lowest BIC.
-    n_init : int
-        Starts for each candidate. They run as one batch, and the worse ones are dropped early.
+    n_init : int or "auto"
+        Starts for each candidate, run as one batch. "auto" takes 32, and down to 6 on large tables.
     max_iter : int or "auto"
         Passes over the rows. "auto" allows 1000 on a small table, and down to 30 on a large one.
     tol : float
@@ -58,7 +58,7 @@ class GaussianMixture(DensityEstimator):
         n_components: int | str = "auto",
         covariance_type: str = "auto",
         *,
-        n_init: int = 8,
+        n_init: int | str = "auto",
         max_iter: int | str = "auto",
         tol: float = 1e-6,
         weights_init: Any = None,
@@ -160,25 +160,21 @@ class GaussianMixture(DensityEstimator):
     def _fit(self, batch: Batch) -> None:
         if not isinstance(self.tol, Real) or not 0 <= self.tol < inf:
             raise InputError(f"tol must be a number of at least 0, not {self.tol!r}.")
-        rows = starts.distinct(batch)
+        rows = distinct(batch)
         names, counts = self._covariances(), self._counts(rows.n_rows)
         inits = (self.weights_init, self.means_init, self.covariances_init, self.precisions_init)
-        if known := any(init is not None for init in inits):
-            values = Units(self.schema_).start(counts, names, *inits)
-            start = partial(starts.given, values=values)
-        else:
-            start = partial(starts.clustered, n=whole(self.n_init, "n_init"))
-        max_iter = None if self.max_iter == "auto" else whole(self.max_iter, "max_iter")
-        trials = Sweep(rows, names, counts, self._candidate, start, max_iter, self.tol).run(
-            not known
-        )
+        known = None
+        if any(init is not None for init in inits):
+            known = Units(self.schema_).start(counts, names, *inits)
+        limits = _count(self.n_init, "n_init"), _count(self.max_iter, "max_iter")
+        trials = Sweep(rows, names, counts, self._candidate, known, *limits, self.tol).run()
         best = trials[0]
         if best.flaw or best.model is None or best.run is None:
             raise FitError(
                 f"A {best.covariance!r} mixture with n_components={best.k} does not fit: "
                 f"{best.flaw}; use fewer components or a simpler covariance_type."
             )
-        settle(best.model, best.run, heaviest_first=not known)
+        settle(best.model, best.run, heaviest_first=known is None)
         self.model_, self.guide_ = best.model, BayesEncoder(best.model)
         self.n_components_, self.covariance_type_ = best.k, best.covariance
         self.n_iter_, self.converged_ = best.run.passes, best.run.converged(self.tol)
@@ -195,21 +191,18 @@ class GaussianMixture(DensityEstimator):
         return {0: ["full"], 1: ["full", "tied"]}.get(d, list(STRUCTURES))
 
     def _counts(self, rows: int) -> list[int]:
-        if self.n_components != "auto":
-            k = whole(self.n_components, "n_components")
-        elif self.means_init is not None or self.weights_init is not None:
-            k = len(
-                np.atleast_1d(self.weights_init if self.means_init is None else self.means_init)
-            )
-        else:
+        k = _count(self.n_components, "n_components")
+        for init in (self.means_init, self.weights_init):
+            k = k or (len(init) if isinstance(init, Sized) else None)
+        if k is None:
             return list(COUNTS[:rows])
         if k > rows:
             raise InputError(f"n_components={k} is more than the {rows} distinct rows; use fewer.")
         return [k]
 
     def _table(self, trials: list[Trial], rows: Batch) -> pd.DataFrame:
-        shift = self.offset_ * float(rows.counts.sum())
         total = float(rows.counts.sum())
+        shift = total * self.offset_
         table = pd.DataFrame(
             {
                 "covariance_type": trial.covariance,
@@ -239,3 +232,7 @@ class GaussianMixture(DensityEstimator):
 
     def _decode(self, codes: Tensor) -> Tensor:
         return self.model_.decoder.typical(codes)
+
+
+def _count(setting: Any, name: str) -> int | None:
+    return None if isinstance(setting, str) and setting == "auto" else whole(setting, name)

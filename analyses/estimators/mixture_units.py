@@ -71,7 +71,7 @@ class Units:
         d = len(self.columns)
         each = () if structure.round else (d,) if structure.diagonal else (d, d)
         spread = _array(values, name, each if structure.shared else (k, *each))
-        spread = spread.reshape(-1, *(each or (1,)))
+        spread = spread.reshape(1 if structure.shared else k, *(each or (1,)))
         if structure.diagonal:
             valid = bool((spread > 0).all())
         else:
