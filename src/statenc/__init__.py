@@ -11,9 +11,12 @@ _HOMES = {
     "GaussianMixture": "analyses.estimators.mixture",
     "InputError": "ppl_models.errors",
     "VAE": "analyses.estimators.vae",
+    "analyze": "analyses.analyze",
     "compare_guides": "analyses.compare_guides",
+    "compare_models": "analyses.compare_models",
     "load": "analyses.store",
     "read_table": "analyses.tables.read",
+    "report": "analyses.report.build",
 }
 __all__ = list(_HOMES)
 

@@ -1,0 +1,226 @@
+"""The command line. Each command imports what it needs, so that `--help` is quick."""
+
+import shlex
+import sys
+import warnings
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Context, Exit, Option, Typer
+
+from ..ppl_models.errors import InputError
+from .cli_console import check_output, emit, progress_bars, say, show_warning
+from .cli_options import (
+    Columns,
+    Data,
+    Device,
+    File,
+    Folder,
+    Keep,
+    Label,
+    Model,
+    Seed,
+    Settings,
+    listed,
+    with_groups,
+)
+from .families import FAMILIES
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+app = Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        say(f"statenc {version('statenc')}")
+        raise Exit
+
+
+@app.callback()
+def program(
+    version: Annotated[
+        bool, Option("--version", help="Show the version and exit.", callback=_show_version)
+    ] = False,
+) -> None:
+    """Fit latent-variable models to a table, and learn how far to trust the fit."""
+
+
+@app.command()
+@with_groups
+def analyze(
+    context: Context,
+    out: Folder,
+    columns: Columns,
+    data: Data,
+    models: Annotated[str, Option(help="The families to fit.", metavar="A,B")] = ",".join(FAMILIES),
+    seed: Seed = 0,
+    device: Device = "cpu",
+) -> None:
+    """Fit every family, compare them on held-out rows, and write a report."""
+    from .tables.folders import check_target
+
+    check_target(out, "analysis")
+    types, frame = columns.types(), data.read()
+
+    from .analyze import analyze
+
+    with progress_bars():
+        result = analyze(
+            frame,
+            out,
+            **columns.selection(frame),
+            random_state=seed,
+            column_types=types,
+            models=listed(models) or (),
+            device=device,
+            title=data.path.name,
+            command=context.obj,
+        )
+    say(result)
+
+
+@app.command()
+@with_groups
+def fit(
+    model: Annotated[str, Option(help=f"One of {', '.join(FAMILIES)}.", metavar="NAME")],
+    out: Folder,
+    settings: Settings,
+    columns: Columns,
+    data: Data,
+    seed: Seed = 0,
+    device: Device = "cpu",
+) -> None:
+    """Fit one model to all the rows, and save it."""
+    from .tables.folders import check_target
+
+    check_target(out, "model")
+    estimator, types, frame = settings.estimator(model), columns.types(), data.read()
+
+    from .split import choose_columns, find_types
+
+    rows = choose_columns(frame, **columns.selection(frame)).frame
+    estimator.set_params(column_types=find_types(rows, types), random_state=seed, device=device)
+    with progress_bars():
+        estimator.fit(rows).save(out)
+    for column in estimator.schema_.columns:
+        if column.aside:
+            print(f"Set aside {column.name!r}: {column.aside}.", file=sys.stderr)
+    if not estimator.converged_:
+        show_warning("The fit was still improving when it stopped.")
+    say(
+        f"Saved {model} to {out} (rows: {len(rows):,}, columns: {len(estimator.schema_.fitted):,}, "
+        f"components: {estimator.n_components_})."
+    )
+
+
+@app.command()
+@with_groups
+def report(
+    context: Context,
+    model: Model,
+    out: Folder,
+    data: Data,
+    label: Label = None,
+    seed: Seed = 0,
+    device: Device = "cpu",
+) -> None:
+    """Write a report on a saved model, from rows that it has not seen."""
+    from .tables.folders import check_target
+
+    check_target(out, "report")
+    estimator, frame = _load(model, device), data.read()
+
+    from .report.build import report
+
+    about: Any = {"title": f"{model.resolve().name} on {data.path.name}", "command": context.obj}
+    with progress_bars():
+        result = report(estimator, frame, out, label, random_state=seed, **about)
+    say(result)
+
+
+@app.command()
+@with_groups
+def encode(
+    model: Model, data: Data, out: File = None, keep: Keep = None, device: Device = "cpu"
+) -> None:
+    """Write each row's latent code; for a mixture, its responsibilities."""
+    check_output(out)
+    emit(_by_row(_load(model, device).transform, data.read(), keep, "Encoding"), out)
+
+
+@app.command()
+@with_groups
+def score(
+    model: Model, data: Data, out: File = None, keep: Keep = None, device: Device = "cpu"
+) -> None:
+    """Write each row's log p(x), ELBO and reconstruction error."""
+    import pandas as pd
+
+    check_output(out)
+    estimator = _load(model, device)
+    names = [n for n in ("score_samples", "elbo", "reconstruction_error") if hasattr(estimator, n)]
+
+    def scores(rows: pd.DataFrame) -> pd.DataFrame:
+        return pd.concat([getattr(estimator, name)(rows) for name in names], axis=1)
+
+    emit(_by_row(scores, data.read(), keep, "Scoring"), out)
+
+
+@app.command()
+def sample(
+    model: Model,
+    rows: Annotated[int, Option("-n", "--rows", help="How many rows to draw.", metavar="N")],
+    out: File = None,
+    seed: Seed = 0,
+    device: Device = "cpu",
+) -> None:
+    """Draw new rows, with the columns and types of the fitted table."""
+    from .tables.frames import as_frame
+
+    check_output(out)
+    emit(as_frame(_load(model, device).sample(rows, seed)), out)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    words = list(sys.argv[1:] if arguments is None else arguments)
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = show_warning
+            app(words, prog_name="statenc", obj=shlex.join(["statenc", *words]))
+    except InputError as error:
+        print(error, file=sys.stderr)
+        raise SystemExit(2) from None
+
+
+def _load(model: Path, device: str) -> Any:
+    from .store import load
+
+    return load(model, device)
+
+
+def _by_row(
+    compute: Callable[[Any], Any], frame: "pd.DataFrame", keep: str | None, label: str
+) -> "pd.DataFrame":
+    """The kept columns beside what `compute` makes of each row, a block of rows at a time."""
+    import pandas as pd
+
+    from ..inference.progress import track
+    from .split import find_columns
+
+    kept = frame[find_columns(frame, listed(keep, frame))]
+    size = max(1000, len(frame) // 100)
+    with progress_bars():
+        starts = track(range(0, len(frame), size), label)
+        found = pd.concat([compute(frame.iloc[start : start + size]) for start in starts])
+    return pd.concat([kept, found], axis=1)

@@ -1,0 +1,90 @@
+"""What the command line shows: results on standard output, and all else on standard error."""
+
+import os
+import sys
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from ..inference.progress import watching
+from ..ppl_models.errors import InputError
+
+WORTH_A_LINE = 2.0  # seconds
+
+
+@contextmanager
+def progress_bars() -> Iterator[None]:
+    """A bar for each running loop. A log file gets a line for each long step instead."""
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+
+    console = Console(stderr=True)
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), TimeElapsedColumn()
+    bars = Progress(*columns, console=console, transient=True, redirect_stdout=False)
+
+    def watcher(items: Iterable[Any], label: str, total: int | None) -> Iterator[Any]:
+        depth, start = len(bars.tasks), time.perf_counter()
+        size = total or getattr(items, "__len__", int)()
+        task = bars.add_task("  " * depth + label, total=size if size > 1 else None)
+        try:
+            for item in items:
+                yield item
+                bars.advance(task)
+        finally:
+            bars.remove_task(task)
+        if not depth and (seconds := time.perf_counter() - start) >= WORTH_A_LINE:
+            console.out(f"{label}: {seconds:.0f} s", highlight=False)
+
+    with watching(watcher):
+        if console.is_terminal:
+            with bars:
+                yield
+        else:
+            yield
+
+
+def check_output(out: Path | None) -> None:
+    from .tables.write import check_file
+
+    if out is not None:
+        folder = next(parent for parent in check_file(out).parents if parent.exists())
+        if not folder.is_dir() or not os.access(folder, os.W_OK | os.X_OK):
+            raise InputError(
+                f"Cannot write {out}, as {folder} is not a writable folder; choose another path."
+            )
+
+
+def emit(table: Any, out: Path | None) -> None:
+    """Write a table to a file, or to standard output."""
+    from .tables.write import write_csv
+
+    with _standard_output():
+        write_csv(table, out or sys.stdout)
+
+
+def say(text: object) -> None:
+    with _standard_output():
+        encoding = sys.stdout.encoding or "utf-8"
+        print(str(text).encode(encoding, "replace").decode(encoding))
+
+
+def show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    print(f"Warning: {message}", file=sys.stderr)
+
+
+@contextmanager
+def _standard_output() -> Iterator[None]:
+    try:
+        yield
+        sys.stdout.flush()
+    except OSError as error:
+        # Python flushes again as it exits, and would complain a second time.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if not isinstance(error, BrokenPipeError):  # the reader has all that it wants
+            raise InputError(f"Cannot write the output ({error.strerror}); use --out.") from error
+    except UnicodeEncodeError as error:
+        raise InputError(
+            f"Standard output takes only {error.encoding} text; write a file with --out."
+        ) from error

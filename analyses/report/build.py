@@ -1,0 +1,179 @@
+"""A report's files: the page, its tables, its summary and the ArviZ tree."""
+
+import json
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from html import escape
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.utils.validation import check_is_fitted
+
+from ...ppl_models.errors import InputError
+from ..compare_guides import GuideComparison
+from ..estimators.base import Estimator, seed_from
+from ..families import family_of
+from ..split import find_labels
+from ..tables.folders import check_target, replacing
+from ..tables.frames import as_frame
+from ..tables.read import read_table
+from ..tables.write import write_csv
+from . import checks, fits, inputs, latents
+from .blocks import Block, Finding, Section, Table
+from .page import render
+from .subject import Subject, digest
+
+FORMAT = 1  # of summary.json
+
+# In the order of the page. A section that has nothing to say yields nothing, and is left out.
+SECTIONS: dict[str, tuple[str, Callable[[Subject], Iterator[Block]]]] = {
+    "data": ("The data", inputs.data),
+    "scores": ("Held-out scores", fits.scores),
+    "autoencoders": ("Autoencoders", fits.autoencoders),
+    "training": ("Training", fits.training),
+    "elbo": ("The ELBO and its gap", fits.readings),
+    "guides": ("Guides", fits.guides),
+    "latent": ("The latent space", latents.latent_space),
+    "clusters": ("Clusters", latents.clusters),
+    "images": ("Reconstructions and samples", latents.images),
+    "checks": ("Predictive checks", checks.predictive),
+    "reproduce": ("How to reproduce this", inputs.reproduce),
+}
+
+
+@dataclass(frozen=True, repr=False)
+class Report:
+    """A report that has been written."""
+
+    folder: Path
+    summary: dict[str, Any]  # what summary.json holds
+
+    @property
+    def page(self) -> Path:
+        return self.folder / "report.html"
+
+    @property
+    def findings(self) -> list[str]:
+        return [finding["text"] for finding in self.summary["findings"]]
+
+    @property
+    def failures(self) -> dict[str, str]:
+        return dict(self.summary["failures"])
+
+    def __repr__(self) -> str:
+        failed = [f"{step} failed: {reason}" for step, reason in self.failures.items()]
+        return "\n".join([*self.findings, *failed, f"Report: {self.page}"])
+
+    def _repr_html_(self) -> str:
+        return "".join(f"<p>{escape(line)}</p>" for line in repr(self).splitlines())
+
+
+def report(
+    model: Estimator,
+    test: Any,
+    out: str | PathLike[str],
+    label: Any = None,
+    *,
+    guides: GuideComparison | None = None,
+    random_state: Any = 0,
+    title: str | None = None,
+    command: str | None = None,
+) -> Report:
+    """Write the report on one fitted model, measured on a table or a file that it has not seen.
+
+    label   a column, or one value for each row, that colours plots and scores clusters
+    guides  the result of `compare_guides` on this model, to show with it
+    title   what the report calls the data; `command` is how it says to repeat the run
+    """
+    if not isinstance(model, Estimator):
+        raise InputError(f"report takes a fitted statenc model, not a {type(model).__name__}.")
+    check_is_fitted(model)
+    check_target(out, "report")
+    seed, name = seed_from(random_state), family_of(model)
+    frame = read_table(test) if isinstance(test, str | PathLike) else as_frame(test)
+    frame = frame.reset_index(drop=True)
+    model.to_batch(frame)  # rows that the model cannot take are a mistake, not a failed section
+    labels = find_labels(frame, label)
+    labelled = "" if label is None else f", label={'labels' if np.ndim(label) else repr(label)}"
+    subject = Subject(
+        title=title or type(model).__name__,
+        command=command
+        or f"statenc.report(model, test, out={str(out)!r}{labelled}, random_state={seed})",
+        data_sha256=digest(frame),
+        models={name: model},
+        test=frame,
+        labels=labels,
+        guides=guides,
+        seed=seed,
+    )
+    with replacing(out, "report") as folder:
+        summary = write_report(subject, folder)
+    return Report(Path(out), summary)
+
+
+def write_report(subject: Subject, folder: Path) -> dict[str, Any]:
+    """Fill `folder` with the report's files, and return the summary."""
+    if tree := subject.trees.get(subject.leader):
+        with subject.journal.step("Writing posterior.nc"):
+            tree.to_netcdf(folder / "posterior.nc", engine="h5netcdf")
+    sections = [_section(subject, anchor) for anchor in SECTIONS]
+    sections = [section for section in sections if section.blocks or section.failure]
+    tables = [b for section in sections for b in section.blocks if isinstance(b, Table)]
+    for table in tables:
+        write_csv(table.frame, folder / "tables" / f"{table.name}.csv", index=True)
+    summary: dict[str, Any] = _strict(_summary(subject, sections, tables))
+    text = json.dumps(summary, indent=1, allow_nan=False)
+    (folder / "summary.json").write_text(text + "\n", "utf-8")
+    (folder / "report.html").write_text(render(summary, sections), "utf-8", "replace")
+    return summary
+
+
+def _section(subject: Subject, anchor: str) -> Section:
+    title, build = SECTIONS[anchor]
+    section, step = Section(anchor, title), f"Writing '{title}'"
+    with subject.journal.step(step):
+        for block in build(subject):
+            section.blocks.append(block)
+    section.failure = subject.journal.failures.get(step, "")
+    return section
+
+
+def _summary(subject: Subject, sections: list[Section], tables: list[Table]) -> dict[str, Any]:
+    findings = [
+        {"text": block.text, "section": section.anchor, "warning": block.warning}
+        for section in sections
+        for block in section.blocks
+        if isinstance(block, Finding)
+    ]
+    return {
+        "format": FORMAT,
+        "title": subject.title,
+        "findings": findings,
+        "failures": subject.journal.failures,
+        "leader": subject.leader,
+        "data": inputs.data_facts(subject),
+        "tables": {table.name: table.frame for table in tables if table.in_summary},
+        "run": inputs.run_facts(subject) | {"seconds": subject.journal.seconds},
+    }
+
+
+def _strict(value: Any) -> Any:
+    """A value that every JSON parser takes: a number that is not finite becomes null."""
+    match value:
+        case pd.DataFrame():
+            return _strict(value.to_dict("index"))
+        case dict():
+            return {str(key): _strict(item) for key, item in value.items()}
+        case list() | tuple():
+            return [_strict(item) for item in value]
+        case np.generic():
+            return _strict(value.item())
+        case float():
+            return value if math.isfinite(value) else None
+        case None | bool() | int() | str():
+            return value
+    return str(value)

@@ -1,0 +1,155 @@
+"""Predictive checks: real rows against tables simulated from the prior."""
+
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from arviz_base import from_dict
+from arviz_plots import PlotCollection, plot_ppc_dist
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator
+from scipy.stats import ks_2samp
+
+from . import findings
+from .blocks import Block, Gallery, Panel, Table
+from .plots import COLOURS, new_plot, plain
+from .subject import SIMULATED_TABLES, Subject
+
+MOST_PANELS = 6
+MOST_TICKS = 12
+KOLMOGOROV = 1.95  # √n times the distance exceeds this in one sample of a thousand
+
+
+@dataclass(frozen=True)
+class Margin:
+    """One quantity, over the rows in which it was observed."""
+
+    real: np.ndarray  # (rows,)
+    simulated: np.ndarray  # (tables, rows)
+    levels: tuple[str, ...] = ()  # the names of the codes, for a category
+
+    @property
+    def distance(self) -> float:
+        """The largest difference in a level's share, or in the share of rows below a value."""
+        if not self.levels:
+            return float(ks_2samp(self.real, self.simulated.ravel(), method="asymp").statistic)
+        real, simulated = (
+            np.bincount(codes.astype(int).ravel(), minlength=len(self.levels)) / codes.size
+            for codes in (self.real, self.simulated)
+        )
+        return float(np.abs(real - simulated).max())
+
+
+def margins(tree: xr.DataTree) -> dict[str, Margin]:
+    """The columns in a tree from `to_arviz`; for images, a few statistics of each image."""
+    found = {}
+    for name, real in tree["observed_data"].data_vars.items():
+        drawn = tree["posterior_predictive"][name].to_numpy().reshape(-1, *real.shape)
+        if real.ndim == 2:
+            return _image_margins(real.to_numpy(), drawn)
+        if (seen := real.notnull().to_numpy()).any():
+            levels = tuple(map(str, np.atleast_1d(real.attrs.get("levels", []))))
+            margin = Margin(real.to_numpy()[seen], drawn[:, seen], levels)
+            found[real.attrs.get("column", str(name))] = margin
+    return found
+
+
+def plot_predictive(tree: xr.DataTree, column: Any) -> Figure:
+    """ArviZ's check of one column of a tree from `to_arviz`, or of one statistic of its images."""
+    return _plot_margin(margins(tree)[str(column)], str(column))
+
+
+def predictive(subject: Subject) -> Iterator[Block]:
+    leader = subject.leader
+    if leader not in subject.trees:
+        return
+    found = {name: margins(tree) for name, tree in subject.trees.items()}
+    what = "statistic" if subject.schema.image_shape else "column"
+    table = pd.DataFrame({n: {c: m.distance for c, m in each.items()} for n, each in found.items()})
+    table["by_chance"] = [min(1.0, KOLMOGOROV / len(m.real) ** 0.5) for m in found[leader].values()]
+    table = table.sort_values(leader, ascending=False, kind="stable").rename_axis(what)
+    yield from findings.about_checks(leader, table, what)
+    yield (
+        f"Each model simulated {SIMULATED_TABLES} tables, to set against "
+        f"{subject.describe(subject.checked)}. No real row was encoded for them, since "
+        f"reconstructions would flatter a model. These checks take one {what} at a time, and do "
+        "not show whether a model has the relations between them right."
+    )
+    yield Gallery(
+        [
+            Panel.of(_plot_margin(found[leader][name], name), f"Real and simulated {name}.")
+            for name in table.index[:MOST_PANELS]
+        ],
+        f"The {what}s that {leader} fits worst, worst first. Where the model fits, the black "
+        "line of the real rows runs among the blue lines of the simulated tables.",
+    )
+    caption = (
+        "Distance between real and simulated rows, from 0 to 1: the largest difference in the share "
+        "of rows below a value, or in a category. A right model stays under by_chance."
+    )
+    yield Table("checks", table, caption)
+
+
+def _image_margins(real: np.ndarray, drawn: np.ndarray) -> dict[str, Margin]:
+    seen = ~np.isnan(real)
+    rows = seen.sum(1) > 1
+    real, drawn = real[rows], np.where(seen, drawn, np.nan)[:, rows]
+
+    def statistics(pixels: np.ndarray) -> dict[str, np.ndarray]:
+        steps = np.abs(np.diff(pixels))
+        return {
+            "mean of the pixels": np.nanmean(pixels, -1),
+            "spread of the pixels": np.nanstd(pixels, -1),
+            "mean step between pixels": np.nansum(steps, -1) / np.isfinite(steps).sum(-1).clip(1),
+        }
+
+    simulated = statistics(drawn)
+    return {name: Margin(values, simulated[name]) for name, values in statistics(real).items()}
+
+
+def _plot_margin(margin: Margin, name: str) -> Figure:
+    levels = margin.levels
+    y = "share of rows" if levels else "share of rows at or below"
+    figure, axes = new_plot(
+        name, "category" if levels else "value, in the data's own units", y, 2.7
+    )
+    groups = {"observed_data": margin.real, "posterior_predictive": margin.simulated[None]}
+    tree = from_dict({group: {"x": values} for group, values in groups.items()})
+    # Given its axes, ArviZ draws there and does not ask pyplot for a figure.
+    canvas = xr.Dataset({"figure": np.array(figure, object), "plot": np.array(axes, object)})
+    drawn = tree["posterior_predictive"].to_dataset().stack(sample=["chain", "draw"])
+    collection = PlotCollection(
+        drawn, xr.DataTree(canvas), aes={"overlay_ppc": ["sample"]}, backend="matplotlib"
+    )
+    bins = {"bins": len(levels), "range": (-0.5, len(levels) - 0.5)} if levels else {}
+    looks = {"predictive_dist": {"color": COLOURS[4]}, "observed_dist": {"color": "black"}}
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", UserWarning)  # its advice on other plots for categories
+        plot_ppc_dist(
+            tree,
+            kind="hist" if levels else "ecdf",
+            num_samples=len(margin.simulated),
+            plot_collection=collection,
+            visuals={
+                "title": False,
+                "remove_axis": False,
+                **{k: dict(v) for k, v in looks.items()},
+            },
+            stats={key: dict(bins) for key in looks},
+        )
+    if levels:
+        codes = range(0, len(levels), -(-len(levels) // MOST_TICKS))
+        names = [plain(levels[code], 14) for code in codes]
+        slant: Any = {"rotation": 35, "ha": "right"} if len("".join(names)) > 30 else {}
+        axes.set_xticks(codes, names, **slant)
+        axes.set_ylim(bottom=0)
+    else:
+        axes.xaxis.set_major_locator(MaxNLocator(5))
+    keys = [Line2D([], [], color=look["color"]) for look in looks.values()]
+    axes.legend(keys, ["simulated", "real"], frameon=False, fontsize=8)
+    return figure

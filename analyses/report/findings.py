@@ -1,0 +1,88 @@
+"""The rules that turn tables into a report's opening sentences, and their thresholds."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import pandas as pd
+
+from ...inference.psis import RELIABLE
+from .blocks import Finding
+
+FEW_HELD_OUT = 30  # rows
+UNRELIABLE_SHARE = 0.25  # of the rows, with k̂ above RELIABLE
+SMALLEST_MISFIT = 0.05  # a distance between distributions that is worth a warning
+
+
+def about_data(facts: dict[str, Any], image_shape: Sequence[int] | None) -> Iterator[Finding]:
+    count = facts["fitted_columns"]
+    what = f"rows of {count:,} column{'s' * (count != 1)}"
+    if image_shape:
+        what = f"images of {' × '.join(map(str, image_shape))} pixels"
+    text = (
+        f"{facts['training_rows']:,} {what} were fitted, "
+        f"and {facts['held_out_rows']:,} were held out to judge the fit."
+    )
+    if facts["set_aside"]:
+        text += f" Set aside: {_some(list(facts['set_aside']))}."
+    yield Finding(text)
+    if facts["held_out_rows"] < FEW_HELD_OUT:
+        yield Finding("So few held-out rows make every score and check rough.", warning=True)
+
+
+def about_training(models: pd.DataFrame) -> Iterator[Finding]:
+    if unfinished := list(models.index[~models.converged]):
+        yield Finding(
+            f"Training stopped while {_some(unfinished)} still improved; "
+            "a longer fit may score higher.",
+            warning=True,
+        )
+
+
+def about_readings(readings: pd.DataFrame) -> Iterator[Finding]:
+    for name, row in readings[readings.unreliable > UNRELIABLE_SHARE].iterrows():
+        yield Finding(
+            f"The guide of {name} misses part of the posterior: k̂ is above {RELIABLE} for "
+            f"{row.unreliable:.0%} of rows, so its log p(x) and its gap may both be too low.",
+            warning=True,
+        )
+
+
+def about_guides(table: pd.DataFrame, verdict: str | None) -> Iterator[Finding]:
+    best = table.gap.idxmin()
+    yield Finding(
+        verdict
+        or f"On the frozen VAE, the {best} guide leaves the smallest gap: "
+        f"{table.gap[best]:.2f} nats per row (standard error {table.gap_se[best]:.2f})."
+    )
+
+
+def about_clusters(name: str, scores: pd.Series, label: Any) -> Iterator[Finding]:
+    count = int(scores.components)
+    text = f"{name} finds {count} component{'s' * (count != 1)}"
+    if "adjusted_rand" in scores and count > 1:
+        text += (
+            f", whose agreement with '{label}' is {scores.adjusted_rand:.2f} "
+            "(adjusted Rand index: 0 is chance, 1 is perfect)"
+        )
+    yield Finding(f"{text}.")
+
+
+def about_checks(name: str, distances: pd.DataFrame, what: str) -> Iterator[Finding]:
+    limit = distances.by_chance.clip(lower=SMALLEST_MISFIT)
+    if misfits := list(distances.index[distances[name] > limit]):
+        yield Finding(
+            f"Rows simulated from {name} differ from the real ones in {_some(misfits)}; "
+            "do not rely on its samples or probabilities there.",
+            warning=True,
+        )
+    else:
+        yield Finding(
+            f"Taking each {what} alone, rows simulated from {name} show no clear difference "
+            "from the real ones."
+        )
+
+
+def _some(names: Sequence[Any], most: int = 4) -> str:
+    shown = [str(name)[:60] for name in names[:most]]
+    *first, last = shown + ["others"] * (len(names) > most)
+    return f"{', '.join(first)} and {last}" if first else last

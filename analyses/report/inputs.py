@@ -1,0 +1,106 @@
+"""The sections on what went in: the data, and how to repeat the run."""
+
+import platform
+from collections.abc import Iterator
+from importlib.metadata import version
+from typing import Any
+
+import pandas as pd
+
+from ..estimators.factor import FactorModel
+from . import findings
+from .blocks import Block, Code, Table
+from .subject import SIMULATED_TABLES, Subject
+
+LIBRARIES = ("statenc", "torch", "pyro-ppl", "numpy", "pandas", "arviz-plots")
+
+
+def data(subject: Subject) -> Iterator[Block]:
+    schema, facts = subject.schema, data_facts(subject)
+    columns = _columns(subject)
+    yield from findings.about_data(facts, schema.image_shape)
+    yield (
+        f"Types, scales and parameters were learnt from {facts['training_rows']:,} training rows. "
+        f"Every score is measured on the {facts['held_out_rows']:,} rows that are called held-out "
+        "here, and is fair only if no copy of them took part in the fit."
+    )
+    if schema.image_shape:
+        pixel = schema.features[0].kind
+        yield f"Every pixel is fitted. All share one scale and the type '{pixel}'."
+        yield Table("columns", columns)
+    else:
+        telling = columns.loc[:, ~columns.eq("").all()]
+        caption = "Each column's type and its blanks among the training rows."
+        if "set_aside" in telling:
+            caption += " Columns that are not fitted come first, with the reason."
+        yield Table("columns", telling, caption)
+    if (
+        facts["blank_training_cells"]
+        or subject.models[subject.leader].to_batch(subject.scored).mask is not None
+    ):
+        yield (
+            "Blank cells are marginalised, not filled in. That assumes they are missing at random: "
+            "whether a cell is blank may depend on the rest of its row, but not on its own value."
+        )
+    factors = any(isinstance(model, FactorModel) for model in subject.models.values())
+    if factors and any(feature.discrete for feature in schema.features):
+        yield (
+            "In the factor model the discrete columns are independent of z, "
+            "so it can learn nothing of how they relate to the other columns."
+        )
+    if subject.labels is not None:
+        name = subject.labels.name
+        seen = "The model was fitted to it too" if name in schema.fitted else "No model saw it"
+        yield f"The label '{name}' colours plots and scores clusters. {seen}."
+
+
+def data_facts(subject: Subject) -> dict[str, Any]:
+    schema = subject.schema
+    return {
+        "training_rows": round(schema.n_rows),
+        "held_out_rows": len(subject.test),
+        "scored_rows": len(subject.scored),
+        "diagnosed_rows": len(subject.diagnosed),
+        "checked_rows": len(subject.checked),
+        "plotted_rows": len(subject.plotted),
+        "simulated_tables": SIMULATED_TABLES,
+        "fitted_columns": len(schema.fitted),
+        "set_aside": {column.name: column.aside for column in schema.columns if column.aside},
+        "blank_training_cells": sum(c.blanks for c in schema.columns if not c.aside),
+        "image_shape": schema.image_shape,
+        "label": None if subject.labels is None else subject.labels.name,
+    }
+
+
+def reproduce(subject: Subject) -> Iterator[Block]:
+    facts = run_facts(subject)
+    yield Code(subject.command)
+    versions = ", ".join(f"{name} {number}" for name, number in facts["versions"].items())
+    yield f"The seed was {subject.seed}, and the versions were {versions}."
+    yield "The table's names and cells, as read, have this SHA-256:"
+    yield Code(subject.data_sha256)
+    yield (
+        "The numbers on this page are also in tables/ and summary.json. posterior.nc holds the "
+        f"checked rows, with latents and simulated tables from {subject.leader}, for ArviZ."
+    )
+
+
+def run_facts(subject: Subject) -> dict[str, Any]:
+    versions = {"python": platform.python_version()} | {name: version(name) for name in LIBRARIES}
+    return {
+        "command": subject.command,
+        "seed": subject.seed,
+        "data_sha256": subject.data_sha256,
+        "versions": versions,
+    }
+
+
+def _columns(subject: Subject) -> pd.DataFrame:
+    """The schema's columns and those that it never saw, with the unfitted ones first."""
+    described = subject.schema.describe()
+    table = described.reindex(pd.Index([*subject.left_out, *described.index], name="column"))
+    table["set_aside"] = [*subject.left_out.values(), *described.set_aside]
+    text = table.columns.drop("blanks")
+    table[text] = table[text].fillna("")
+    table["blanks"] = table.blanks.astype("Int64")
+    return table.sort_values("set_aside", key=lambda reasons: reasons == "", kind="stable")

@@ -1,0 +1,183 @@
+"""The report's plots. Each returns a figure that pyplot does not know of."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from ...inference.psis import RELIABLE
+from ..compare_models import CLEAR
+from ..estimators.autoencoders import Autoencoder
+from ..estimators.base import Estimator
+
+# Okabe and Ito's colours, which colour-blind readers can tell apart. Shapes differ as well.
+COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#000000")
+MARKERS = "os^Dv"
+BLUE, ORANGE, GREY = COLOURS[0], COLOURS[1], "#999999"
+MOST_GROUPS = 12
+WIDTH = 3.8  # inches, so that text stays legible on a phone
+
+
+def new_plot(title: Any, x: Any, y: Any, height: float = 2.9) -> tuple[Figure, Axes]:
+    figure = Figure((WIDTH, height), layout="constrained")
+    axes = figure.add_subplot()
+    axes.set_title(plain(title), loc="left", fontsize=10, fontweight="bold")
+    axes.set_xlabel(plain(x, 48), fontsize=9)
+    axes.set_ylabel(plain(y, 48), fontsize=9)
+    axes.tick_params(labelsize=8)
+    axes.spines[["top", "right"]].set_visible(False)
+    return figure, axes
+
+
+def plain(text: Any, most: int = 36) -> str:
+    """A user's text on one short line, with no dollar sign left to start mathtext."""
+    line = " ".join(str(text).split())
+    return (line if len(line) <= most else line[: most - 1] + "…").replace("$", r"\$")
+
+
+def is_measurement(labels: pd.Series) -> bool:
+    """Whether a label is a number with too many values to stand for groups."""
+    return bool(labels.dtype.kind in "iuf" and labels.nunique() > 4 * MOST_GROUPS) or bool(
+        labels.dtype.kind == "f" and labels.nunique() > MOST_GROUPS and (labels % 1 > 0).any()
+    )
+
+
+def plot_ranking(table: pd.DataFrame) -> Figure:
+    """How far each model in `compare_models(...).table` is behind the best."""
+    height = 1.0 + 0.35 * len(table)
+    figure, axes = new_plot(
+        "Held-out log p(x)", "difference from the best (nats per row)", "", height
+    )
+    axes.axvline(0, color=GREY, linewidth=0.8)
+    for place, row in enumerate(table.itertuples()):
+        marker = ">" if row.lower_bound else "o"
+        axes.errorbar(row.difference, place, xerr=CLEAR * row.difference_se, fmt=marker, color=BLUE)
+    axes.set_yticks(range(len(table)), [plain(name, 16) for name in table.index])
+    axes.set_ylim(len(table) - 0.5, -0.5)
+    return figure
+
+
+def plot_training(model: Estimator, title: str | None = None) -> Figure:
+    """The objective during the fit, on the training rows and on any validation rows."""
+    history, by_gradients = model.history_, "validation" in model.history_
+    objective = "ELBO" if by_gradients else "log p(x)"
+    y = (
+        "−loss per row (scaled units)"
+        if isinstance(model, Autoencoder)
+        else f"{objective} (nats per row)"
+    )
+    x = "gradient step" if by_gradients else "EM step"
+    figure, axes = new_plot(title or type(model).__name__, x, y, 2.6)
+    curves = history.filter(["train", "validation"]).dropna(axis=1, how="all")
+    marker = "." if len(history) < 15 else None
+    for (name, curve), colour in zip(curves.items(), COLOURS, strict=False):
+        axes.plot(history.step, curve, color=colour, marker=marker, label=name)
+    if "validation" in curves:
+        kept = history[history.kept]
+        axes.plot(kept.step, kept.validation, "o", color="black", markersize=4)
+        axes.legend(frameon=False, fontsize=8)
+    settled = curves[history.step >= 0.05 * history.step.max()].to_numpy()
+    if by_gradients and np.isfinite(settled).all() and (margin := 0.15 * np.ptp(settled)):
+        axes.set_ylim(settled.min() - margin, curves.max().max() + margin)
+    axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
+    axes.ticklabel_format(axis="y", useOffset=False)
+    return figure
+
+
+def plot_khat(khat: Any, title: str = "") -> Figure:
+    """The spread of Pareto k̂ over rows. Values beyond the axis are counted at its ends."""
+    figure, axes = new_plot(title, r"Pareto k̂ (no unit)", "rows", 2.4)
+    edges = np.linspace(-0.5, 2.0, 26)
+    values = np.nan_to_num(np.asarray(khat, dtype=float), nan=np.inf).clip(edges[0], edges[-1])
+    axes.hist(values, edges.tolist(), color=BLUE, rwidth=0.9)
+    axes.axvline(RELIABLE, color=ORANGE, linestyle="--")
+    axes.yaxis.set_major_locator(MaxNLocator(5, integer=True))
+    return figure
+
+
+def plot_latent(codes: Any, labels: Any = None, title: str = "") -> Figure:
+    """Codes from `transform` as points, along their two principal axes if there are more."""
+    points, names = _plane(np.asarray(codes, dtype=float))
+    figure, axes = new_plot(title, *names, height=3.1 if labels is None else 3.6)
+    style: dict[str, Any] = {"s": 16 if len(points) < 500 else 6, "alpha": 0.75, "linewidths": 0}
+    if labels is None:
+        axes.scatter(*points.T, color=BLUE, **style)
+    elif is_measurement(labels := pd.Series(labels)):
+        shades = labels.to_numpy(float, na_value=np.nan)
+        bar = figure.colorbar(axes.scatter(*points.T, c=shades, cmap="viridis", **style))
+        bar.set_label(plain(labels.name or "label"), fontsize=9)
+        bar.ax.tick_params(labelsize=8)
+    else:
+        _scatter_groups(figure, axes, points, labels, style)
+    return figure
+
+
+def plot_images(
+    grid: Any,
+    names: Sequence[str] = (),
+    limits: tuple[float, float] | None = None,
+    title: str = "",
+) -> Figure:
+    """Images of shape (rows, columns, h, w[, channels]), with a name for each row."""
+    grid = np.asarray(grid, dtype=float)
+    if grid.ndim == 5 and grid.shape[2] <= 4 < grid.shape[4]:  # channels first
+        grid = np.moveaxis(grid, 2, 4)
+    if grid.ndim == 5:
+        grid = grid[..., :3] if grid.shape[4] in (3, 4) else grid.mean(4)
+    low, high = limits or (np.nanmin(grid), np.nanmax(grid))
+    shades = np.nan_to_num((grid - low) / (high - low or 1), nan=0.5).clip(0, 1)
+    gaps = [(0, 0), (0, 0), (1, 1), (1, 1), (0, 0)][: grid.ndim]
+    framed = np.pad(shades, gaps, constant_values=1)
+    rows, columns, h, w = framed.shape[:4]
+    sheet = framed.swapaxes(1, 2).reshape(rows * h, columns * w, *framed.shape[4:])
+    height = (WIDTH - 0.8 * bool(names)) * np.clip(rows * h / (columns * w), 0.15, 2)
+    figure, axes = new_plot(title, "", "", height + (0.35 if title else 0.1))
+    axes.imshow(sheet, cmap="gray", vmin=0, vmax=1, interpolation="nearest")
+    axes.set_xticks([])
+    axes.set_yticks(h * (np.arange(len(names)) + 0.5), [plain(name, 14) for name in names])
+    axes.tick_params(length=0)
+    axes.spines[:].set_visible(False)
+    return figure
+
+
+def _plane(codes: np.ndarray) -> tuple[np.ndarray, list[str]]:
+    if codes.shape[1] == 1:
+        return np.column_stack([codes, np.arange(len(codes))]), ["z1", "row, in the table's order"]
+    if codes.shape[1] == 2:
+        return codes, ["z1", "z2"]
+    centred = codes - codes.mean(0)
+    axes = np.linalg.eigh(centred.T @ centred).eigenvectors[:, :-3:-1]
+    return centred @ axes, [
+        f"principal axis {j} of z ({codes.shape[1]} dimensions)" for j in (1, 2)
+    ]
+
+
+def _scatter_groups(
+    figure: Figure, axes: Axes, points: np.ndarray, labels: pd.Series, style: dict[str, Any]
+) -> None:
+    """The commonest groups get a colour and a shape; the rest and the blanks are grey."""
+    codes, groups = pd.factorize(labels, sort=labels.dtype != object)
+    sizes = np.bincount(codes[codes >= 0], minlength=len(groups))
+    shown = np.sort(np.argsort(-sizes, kind="stable")[:MOST_GROUPS])
+    names = [plain(groups[code], 14) for code in shown]
+    for place, code in enumerate(shown):
+        look = {"color": COLOURS[place % len(COLOURS)], "marker": MARKERS[place % len(MARKERS)]}
+        axes.scatter(*points[codes == code].T, **look, **style)
+    if (rest := ~np.isin(codes, shown)).any():
+        axes.scatter(*points[rest].T, color=GREY, zorder=0, **style)
+        names.append("other or blank")
+    figure.legend(
+        list(axes.collections),
+        names,
+        loc="outside lower center",
+        ncols=min(6, max(2, 44 // (max(map(len, names)) + 4))),
+        frameon=False,
+        fontsize=8,
+        markerscale=(30 / style["s"]) ** 0.5,
+        handletextpad=0.1,
+        columnspacing=0.8,
+    )
