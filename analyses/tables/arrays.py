@@ -1,7 +1,6 @@
 """NumPy's files. Nothing in them is ever unpickled."""
 
 import re
-from os.path import commonprefix
 from pathlib import Path
 
 import numpy as np
@@ -75,9 +74,9 @@ def _split(name: str) -> int:
 def _labels(part: str, rows: int, vectors: dict[str, np.ndarray]) -> str:
     """The name of the vector that goes with `part`: one of its length, with the closest name."""
 
-    def closeness(name: str) -> tuple[bool, bool, int]:
+    def closeness(name: str) -> tuple[bool, bool, bool]:
         is_label = re.match(r"(?i)y|.*(label|target|class)", name) is not None
-        return _split(name) == _split(part), is_label, len(commonprefix([name[::-1], part[::-1]]))
+        return _split(name) == _split(part), is_label, name[-1:] == part[-1:]
 
     return max(
         (n for n, vector in vectors.items() if len(vector) == rows), key=closeness, default=""

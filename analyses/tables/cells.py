@@ -2,13 +2,10 @@
 
 import re
 import unicodedata
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import pandas as pd
-
-from ...ppl_models.errors import InputError
 
 BLANKS = frozenset(["", "?", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null"])
 # These can be real categories ("None", "Na", "-"), so they are blanks only among numbers or dates.
@@ -41,27 +38,6 @@ def filled(text: pd.Series) -> pd.Series:
     return text[text.notna().to_numpy() & ~matches(text, NOT_NUMBERS)]
 
 
-def to_floats(cells: pd.Series) -> np.ndarray:
-    """Numbers, with NaN for blanks. Durations are in seconds."""
-    if is_numeric(cells.dtype):
-        return np.asarray(cells.to_numpy(float, na_value=np.nan))
-    if cells.dtype.kind == "m":
-        return np.asarray(cells.dt.total_seconds().to_numpy(float, na_value=np.nan))
-    if cells.dtype == object:
-        with suppress(TypeError, ValueError):
-            return np.asarray(cells.to_numpy(float))
-    text = as_text(cells)
-    readable = matches(text, NUMBER)
-    if len(unreadable := filled(text[~readable])):
-        raise InputError(
-            f"Column {cells.name!r} holds numbers but also {unreadable.iloc[0]!r}; list that in "
-            "na_values if it marks a blank, or give the column the type 'categorical' or 'ignore'."
-        )
-    return np.asarray(
-        text.where(readable).astype("float64[pyarrow]").to_numpy(float, na_value=np.nan)
-    )
-
-
 def mostly(fits: np.ndarray, counts: np.ndarray) -> bool:
     """Whether distinct values, seen `counts` times, are of one kind but for a few strays."""
     nearly_all_cells = counts[fits].sum() >= 0.8 * counts.sum()
@@ -71,4 +47,4 @@ def mostly(fits: np.ndarray, counts: np.ndarray) -> bool:
 def category_key(value: Any) -> str:
     """One spelling for all the ways to write a category: ' Male' and 'MALE', or 1 and '1.0'."""
     text = " ".join(unicodedata.normalize("NFKC", str(value)).casefold().split())
-    return _TRUTH.get(text) or re.sub(r"^(-?\d+)\.0+$", r"\1", text)
+    return _TRUTH.get(text) or re.sub(r"^(-?\d+)\.0+$|^([\d-]{10}) 00:00:00$", r"\1\2", text)

@@ -135,7 +135,7 @@ class Codec:
 
 
 def _recorded(column: Column, numbers: np.ndarray, rounded: bool) -> np.ndarray:
-    """The nearest numbers that the column can hold or, if `rounded`, could have been written in it."""
+    """The nearest numbers that the column can hold; if `rounded`, that it could have recorded."""
     if column.type == "binary" and not column.coded:
         low, high = column.levels
         return np.where(np.isnan(numbers), np.nan, np.where(numbers > (low + high) / 2, high, low))

@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 
 from ...ppl_models.data import Feature
-from .cells import BLANKS, category_key, to_floats
-from .dates import from_seconds, to_seconds
+from .cells import BLANKS, category_key
+from .dates import duration_seconds, from_seconds, to_seconds
+from .figures import to_floats
 
 Name = str | int
 UNSEEN = -1.0  # the code of a category that the training rows did not hold
@@ -66,8 +67,10 @@ class Column:
 
     def to_numbers(self, cells: pd.Series) -> np.ndarray:
         """The cells as floats, with NaN for blanks; not yet logged or scaled."""
+        if self.timed:
+            return to_seconds(cells) if self.type == "date" else duration_seconds(cells)
         if not self.coded:
-            return to_seconds(cells) if self.type == "date" else to_floats(cells)
+            return to_floats(cells)
         known = {category_key(level): code for code, level in enumerate(self.levels)}
         rows, spellings = pd.factorize(cells)
         codes = [

@@ -57,6 +57,19 @@ def to_seconds(cells: pd.Series) -> np.ndarray:
     return np.asarray(elapsed.dt.total_seconds().to_numpy(float, na_value=np.nan))
 
 
+def duration_seconds(cells: pd.Series) -> np.ndarray:
+    """Durations, or their spellings such as '0 days 00:09:31', in seconds."""
+    if cells.dtype.kind != "m":
+        text = as_text(cells)
+        cells = pd.to_timedelta(text.where(matches(text, r".*[:a-z].*")), errors="coerce")
+        if len(strays := filled(text[cells.isna()])):
+            raise InputError(
+                f"Column {text.name!r} holds durations but also {strays.iloc[0]!r}; "
+                "write it like 01:30:00, or leave it blank."
+            )
+    return np.asarray(cells.dt.total_seconds().to_numpy(float, na_value=np.nan))
+
+
 def from_seconds(seconds: np.ndarray, dtype: Any) -> pd.Series:
     """The inverse of `to_seconds`, to the microsecond, as dates or durations of this dtype."""
     reach = 9.2e9 if "[ns" in str(dtype) else 9.2e12  # what 64 bits can count

@@ -16,18 +16,17 @@ def dependent_columns(columns: list[Column], numbers: list[np.ndarray]) -> Itera
     """Those of the columns that the rest determine, set aside with their formulas."""
     if not 2 <= len(columns) <= MAX_COLUMNS:
         return
-    complete = np.logical_and.reduce([~np.isnan(cells) for cells in numbers])
-    if complete.sum() < _rows_needed(len(columns)):
-        whole = [j for j, column in enumerate(columns) if not column.blanks]
-        if len(whole) < len(columns):
-            yield from dependent_columns([columns[j] for j in whole], [numbers[j] for j in whole])
-        return
-    rows = np.flatnonzero(complete)
-    few = rows[:: max(1, len(rows) // (20 * len(columns) + 1000))]
-    if not _null_space(_standardised(np.column_stack([cells[few] for cells in numbers]))[0]).size:
-        return
+    rows = np.flatnonzero(np.logical_and.reduce([~np.isnan(cells) for cells in numbers]))
+    needed = ROWS_PER_COLUMN * len(columns) + 10
+    if len(rows) >= needed:  # a relation holds in every row, so a few can rule it out
+        few = rows[:: max(1, len(rows) // (4 * needed + 1000))]
+        if not _null_space(_standardised(np.column_stack([x[few] for x in numbers]))[0]).size:
+            return
     table = np.unique(np.column_stack([cells[rows] for cells in numbers]), axis=0)
-    if len(table) < _rows_needed(len(columns)):
+    if len(table) < needed:
+        full = [j for j, column in enumerate(columns) if not column.blanks]
+        if len(full) < len(columns):
+            yield from dependent_columns([columns[j] for j in full], [numbers[j] for j in full])
         return
     standard, centres, spreads = _standardised(table)
     targets = _targets(_null_space(standard))
@@ -53,10 +52,6 @@ def dependent_columns(columns: list[Column], numbers: list[np.ndarray]) -> Itera
                 terms=tuple(zip(names, slopes.tolist(), strict=True)),
                 slack=float(10 * slack),
             )
-
-
-def _rows_needed(columns: int) -> int:
-    return ROWS_PER_COLUMN * columns + 10
 
 
 def _standardised(table: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

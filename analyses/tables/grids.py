@@ -23,7 +23,7 @@ from .layout import SAMPLE_ROWS, is_figure
 from .limits import MAX_TEXT_BYTES, check_archive, check_bytes, check_columns
 
 SEPARATORS = ",;\t|"
-_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+_ENCODINGS = ["utf-8", "windows-1252"]  # tried in this order, unless there is a byte-order mark
 _OPENERS: dict[str, Callable[[IO[bytes]], Any]] = {
     ".gz": gzip.open,
     ".bz2": bz2.open,
@@ -32,15 +32,17 @@ _OPENERS: dict[str, Callable[[IO[bytes]], Any]] = {
 }
 
 
-def text_grid(file: Path, sep: str | None, encoding: str | None) -> tuple[list[pa.Array], str]:
-    """The cells of a delimited file, and its separator."""
+def text_grid(
+    file: Path, sep: str | None, encoding: str | None, skip: int
+) -> tuple[list[pa.Array], str]:
+    """The cells of a delimited file, and its separator as seen below the first `skip` lines."""
     text = _decoded(_unpacked(file), encoding, file.name)
     if declared := re.match(r'"?sep=(.)"?(?=[\r\n])', text):  # Excel's hint; it stays as a row
         sep, text = sep or declared[1], text[declared.end() :]
-    lines = list(islice(io.StringIO(text[: 2**24], newline=None), SAMPLE_ROWS))
+    lines = list(islice(io.StringIO(text[: 2**24], newline=None), skip + SAMPLE_ROWS))
     if not any(map(str.strip, lines)):
         raise InputError(f"{file.name} is empty; give a file with rows of data.")
-    sep = {"\\t": "\t", "tab": "\t", "\\s+": " "}.get(sep or "", sep) or _separator(lines)
+    sep = {"\\t": "\t", "tab": "\t", "\\s+": " "}.get(sep or "", sep) or _separator(lines[skip:])
     if not (isinstance(sep, str) and len(sep) == 1 and sep.isascii() and sep not in '"\r\n'):
         raise InputError(f"sep must be one character, such as ',' or ';', not {sep!r}.")
     width = 1 + max(len(line.split()) if sep == " " else line.count(sep) for line in lines)
@@ -84,24 +86,24 @@ def excel_grid(file: Path, sheet: str | int | None, decimal: str) -> list[pa.Arr
         for page in pages.values():
             page.reset_dimensions()  # the recorded size is often wrong
         if sheet is None:
-            used = [
-                t
-                for t, p in pages.items()
-                if p.sheet_state == "visible" and any(map(any, p.values))
-            ]
-            if len(used) > 1:
-                raise InputError(
-                    f"{file.name} has the sheets {', '.join(used)}; choose one with the option sheet."
-                )
-            sheet = used[0] if used else 0
-        by_position = {str(place): title for place, title in enumerate(pages) if sheet not in pages}
-        page = choose(pages, by_position.get(str(sheet), str(sheet)), "sheet")
+            sheet = _only_sheet(pages, file.name)
+        elif str(sheet) not in pages or isinstance(sheet, int):
+            sheet = {str(place): title for place, title in enumerate(pages)}.get(str(sheet), sheet)
+        page = choose(pages, str(sheet), "sheet")
         rows, width = [], 0
         for row in page.values:
             rows.append([_spelled(cell, decimal) for cell in row])
             width = max(width, len(row))
             check_bytes(8 * width * len(rows), file.name)
     return [pa.array(cells, pa.large_string()) for cells in zip_longest(*rows, fillvalue="")]
+
+
+def _only_sheet(pages: dict[str, Any], file: str) -> str:
+    shown = {title: page for title, page in pages.items() if page.sheet_state == "visible"}
+    used = [title for title, page in shown.items() if any(map(any, page.values))]
+    if len(used) > 1:
+        raise InputError(f"{file} has sheets {', '.join(used)}; choose one with the option sheet.")
+    return (used or list(pages))[0]
 
 
 def _spelled(cell: Any, decimal: str) -> str:
@@ -135,37 +137,43 @@ def _unpacked(file: Path) -> bytes:
 
 
 def _decoded(data: bytes, encoding: str | None, name: str) -> str:
-    from charset_normalizer import from_bytes
+    from bs4 import UnicodeDammit
 
     try:
-        found = (
+        text = (
             data.decode(encoding)
             if encoding
-            else from_bytes(data, cp_isolation=_ENCODINGS, threshold=100).best()
+            else UnicodeDammit(data, user_encodings=_ENCODINGS).unicode_markup
         )
     except (LookupError, UnicodeError):
-        found = None
-    if found is None or (text := str(found))[:4096].count("\0") > 8:
+        text = None
+    if text is None or text[:4096].count("\0") > 8:
         tried = encoding or "UTF-8, UTF-16 or Windows-1252"
         raise InputError(f"{name} is not text in {tried}; if it is text, set the option encoding.")
-    return text.removeprefix("\ufeff")
+    return text.removeprefix("\ufeff").replace("\0", "")
 
 
 def _separator(lines: list[str]) -> str:
     """The separator. Only a file in which several are frequent needs sniffing."""
     rows = [row for row in re.sub(r'"[^"]*"', "x", "".join(lines)).split("\n") if row.strip()]
+    if not rows:
+        return ","
     if "," not in rows[0] and all(re.fullmatch(r"[-+]?[\d.]+(,\d+)?", row) for row in rows[1:]):
         return ";" if any("," in row for row in rows) else ","  # a single column of numbers
+    if all(re.search(r"[;\t|]", row) for row in rows if "," in row):
+        rows = [re.sub(r"(?<=\d),(?=\d)", ".", row) for row in rows]  # decimal commas
     frequent = [sep for sep in SEPARATORS if 2 * sum(sep in row for row in rows) >= len(rows)]
     if frequent:
         return _sniffed(lines) if frequent[1:] else frequent[0]
-    if all(re.search(r"(^|\s)[-+.\deE]*\d\s+[-+.\deE]*\d(\s|$)", row) for row in rows[-3:]):
+    header, *body = (row.split() for row in rows if not row.startswith("#") or row is rows[-1])
+    even = len(header) > 1 and len({len(words) for words in body}) == 1
+    if even and any(sum(map(is_figure, words)) > 1 for words in body):
         return " "
     return max(SEPARATORS, key=rows[0].count)
 
 
 def _sniffed(lines: list[str]) -> str:
-    """DuckDB's choice among separators. It sees a copy, so it cannot take a path for a URL or glob."""
+    """DuckDB's choice. It sees a copy, so it cannot take the user's path for a URL or a glob."""
     import duckdb
 
     offline: dict[str, Any] = {

@@ -77,7 +77,8 @@ def _first_row(sample: np.ndarray) -> int:
     first = int(np.argmax((complete | (filled[:, usual].mean(1) > 0.5)) & ~remark))
     for row in range(first, min(first + 20, len(sample))):
         if complete[row]:
-            return first if any(map(is_figure, sample[row])) else row
+            recurs = (sample[row + 1 :] == sample[row])[:, filled[row]].any()
+            return first if recurs or any(map(is_figure, sample[row])) else row
     return first
 
 

@@ -51,8 +51,7 @@ def read_table(
     """
     if decimal not in (None, ".", ","):
         raise InputError(f"decimal must be '.' or ',', not {decimal!r}.")
-    if header not in ("infer", None):
-        whole(header, "header", least=0)
+    skip = 0 if header in ("infer", None) else whole(header, "header", least=0)
     file = _existing(path)
     suffix = file.suffix.lower()
     try:
@@ -64,7 +63,7 @@ def read_table(
             if suffix in _EXCEL:
                 grid, usual = excel_grid(file, sheet, decimal or "."), "."
             else:
-                grid, sep = text_grid(file, sep, encoding)
+                grid, sep = text_grid(file, sep, encoding, skip)
                 usual = "," if sep == ";" else "." if sep == "," else ""
             cells = cut_table(grid, header, file.name)
             markers = _markers(na_values, cells)

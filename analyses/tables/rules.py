@@ -15,6 +15,7 @@ from . import cells as text
 from .columns import Column, Name
 from .dates import looks_like_dates, to_seconds
 from .dependence import dependent_columns
+from .figures import Figures, to_floats
 from .limits import MAX_CATEGORIES
 from .number_types import ENOUGH_ROWS, Tally, default_types, number_column
 
@@ -83,7 +84,7 @@ class Survey:
         return (self._category if coded else self._number)(name, cells, kind)
 
     def _number(self, name: Name, cells: pd.Series, kind: str) -> Column:
-        numbers = to_seconds(cells) if kind == "date" else text.to_floats(cells)
+        numbers = to_seconds(cells) if kind == "date" else to_floats(cells)
         tally = Tally.of(numbers, self.weights)
         column = Column(
             name, kind, _number_dtype(cells, kind), blanks=round(self.rows - tally.rows)
@@ -158,11 +159,8 @@ def _apparent_type(cells: pd.Series, weights: np.ndarray | None) -> str:
         return "date"
     if dtype.kind in "biufm":
         return "categorical" if dtype.kind == "b" else "continuous"
-    words = text.as_text(cells).reset_index(drop=True)
-    counts = pd.Series(1.0 if weights is None else weights, words.index).groupby(words).sum()
-    spellings = text.filled(counts.index.to_series())
-    numbers = text.mostly(text.matches(spellings, text.NUMBER), counts[spellings].to_numpy())
-    if numbers and not text.matches(spellings, text.PADDED_CODE).any():
+    words = text.as_text(cells)
+    if Figures(words, weights).numeric:
         return "continuous"
     return "date" if looks_like_dates(words) else "categorical"
 

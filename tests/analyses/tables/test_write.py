@@ -1,0 +1,59 @@
+import csv
+import io
+
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from pandas.testing import assert_frame_equal
+
+from statenc.analyses.tables.read import read_table
+from statenc.analyses.tables.schema import Schema
+from statenc.analyses.tables.write import write_csv
+from statenc.ppl_models.errors import InputError
+
+
+def cells(frame, **options):
+    stream = io.StringIO()
+    write_csv(frame, stream, **options)
+    return list(csv.reader(io.StringIO(stream.getvalue())))
+
+
+def test_formulas_stay_text_and_numbers_stay_numbers():
+    frame = pd.DataFrame(
+        {"=h": ["=1+1", "-5", None], "k": pd.Categorical(["@a", "+b", "c"]), "n": [-1.5, 2, 3]},
+        pd.Index(["-x", "y", "z"], name="+i"),
+    )
+    assert cells(frame, index=True) == [
+        ["'+i", "'=h", "k", "n"],
+        ["'-x", "'=1+1", "'@a", "-1.5"],
+        ["y", "-5", "'+b", "2.0"],
+        ["z", "", "c", "3.0"],
+    ]
+    assert frame.iloc[0, 0] == "=1+1"
+
+
+@given(st.lists(st.text("=+-@'\" ,;\n\rab1é", min_size=1, max_size=5), min_size=1, max_size=4))
+def test_categories_read_back(tmp_path_factory, levels):
+    frame = pd.DataFrame({"=kind": [*levels, "x", "y", "z"] * 3}).assign(n=lambda f: f.index / 7)
+    path = tmp_path_factory.mktemp("written") / "table.csv"
+    write_csv(frame, path)
+    schema = Schema.infer(frame)
+    assert schema.encode(read_table(path)).values.tolist() == schema.encode(frame).values.tolist()
+
+
+def test_a_file_is_only_replaced_on_request_and_whole(tmp_path, penguins, monkeypatch):
+    path = tmp_path / "new" / "table.csv"
+    write_csv(penguins[:5], path)
+    with pytest.raises(InputError, match="already exists"):
+        write_csv(penguins, path)
+    write_csv(penguins, path, overwrite=True)
+
+    def disk_full(descriptor):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr("os.fsync", disk_full)
+    with pytest.raises(InputError, match="No space left"):
+        write_csv(penguins[:5], path, overwrite=True)
+    assert list(path.parent.iterdir()) == [path]
+    assert_frame_equal(read_table(path), penguins)
