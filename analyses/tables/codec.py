@@ -123,7 +123,7 @@ class Codec:
     def _refuse(self, numbers: np.ndarray, wrong: np.ndarray) -> None:
         """Name the first number that lies outside the range of a proportion or a pixel."""
         if not self.images:
-            self._check(numbers, wrong.any(0))
+            self._check(numbers, np.asarray(wrong.any(0)))
         elif wrong.any():
             pixel = self.columns[0]
             low, high = pixel.centre, pixel.centre + pixel.scale
@@ -145,4 +145,4 @@ def _recorded(column: Column, numbers: np.ndarray, rounded: bool) -> np.ndarray:
         numbers = column.origin + ((numbers - column.origin) / column.step).round() * column.step
     if column.decimals is not None:
         numbers = numbers.round(column.decimals) + 0.0  # adding 0 turns −0 into 0
-    return numbers.clip(*column.bounds) if column.bounds else numbers
+    return numbers.clip(min(column.bounds), max(column.bounds)) if column.bounds else numbers

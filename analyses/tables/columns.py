@@ -75,7 +75,7 @@ class Column:
         rows, spellings = pd.factorize(cells)
         codes = [
             known.get(category_key(value), np.nan if str(value).strip() in BLANKS else UNSEEN)
-            for value in spellings
+            for value in spellings.tolist()
         ]
         return np.array([*codes, np.nan])[rows]
 

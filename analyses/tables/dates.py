@@ -53,7 +53,7 @@ def to_seconds(cells: pd.Series) -> np.ndarray:
         cells = cells.dt.to_timestamp()
     elif cells.dtype.kind != "M":
         cells = parse_dates(as_text(cells))
-    elapsed = pd.to_datetime(cells, utc=True) - _EPOCH
+    elapsed = pd.to_datetime(cells, utc=True).astype("datetime64[us, UTC]") - _EPOCH
     return np.asarray(elapsed.dt.total_seconds().to_numpy(float, na_value=np.nan))
 
 

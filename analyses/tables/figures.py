@@ -40,7 +40,7 @@ class Figures:
         self.numeric = not codes and mostly(self.either, counts.loc[spellings].to_numpy())
 
     def mark(self, shown: Collection[str] = (), usual: str = "") -> str:
-        """The decimal mark: by these cells, else as `shown` by other columns, else the usual one."""
+        """The decimal mark: by these cells, else as other columns have `shown`, else as usual."""
         doubtful = self.bare[self.either & matches(self.bare, ".*[.,].*")]
         if len(self.marks) == 1 or doubtful.empty:
             return max(self.marks)

@@ -168,7 +168,9 @@ def _apparent_type(cells: pd.Series, weights: np.ndarray | None) -> str:
 def _is_nested(cells: pd.Series) -> bool:
     if cells.dtype != object:
         return getattr(getattr(cells.dtype, "pyarrow_dtype", None), "num_fields", 0) > 0
-    return any(issubclass(kind, dict | list | set | np.ndarray) for kind in set(map(type, cells)))
+    kinds = set(map(type, cells))
+    blobs = bytes in kinds and any(type(cell) is bytes and not cell.isascii() for cell in cells)
+    return blobs or any(issubclass(kind, dict | list | set | np.ndarray) for kind in kinds)
 
 
 def _levels(spellings: list[Any], counts: np.ndarray) -> tuple[Any, ...]:
@@ -206,6 +208,6 @@ def _category_dtype(cells: pd.Series) -> str:
         return "ordered" if cells.dtype.ordered else "category"
     if cells.dtype.kind in "iuf":
         return _number_dtype(cells, "categorical")
-    return (
-        str(cells.dtype) if str(cells.dtype) in ("bool", "boolean", "str", "string") else "object"
-    )
+    if str(cells.dtype) in ("bool", "str", "string"):
+        return str(cells.dtype)
+    return {"b": "boolean", "U": "string"}.get(cells.dtype.kind, "object")

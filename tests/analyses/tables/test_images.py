@@ -47,7 +47,7 @@ def test_simulated_pixels_are_clipped_and_whole():
 
 
 def test_blank_pixels_are_masked():
-    images = np.where(FACES == FACES.max(), np.nan, FACES)
+    images = np.where(FACES.max() == FACES, np.nan, FACES)
     schema = Schema.infer(as_frame(images))
     assert_array_equal(schema.encode(as_frame(images)).mask, ~np.isnan(images).reshape(30, 20))
 

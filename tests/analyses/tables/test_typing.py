@@ -53,6 +53,8 @@ def kinds(table):
         ([f"P{i}" for i in range(N)], "identifier"),
         ([f"this is remark number {i % 25} of many" for i in range(N)], "free text"),
         ([[i] for i in range(N)], "nested values"),
+        ([b"\xff\xd8", b"\x89P"] * 30, "nested values"),
+        (pd.date_range("2020", periods=N).astype("timestamp[ns][pyarrow]"), "date"),
         ([np.nan] * N, "empty"),
         ([None, " "] * 30, "empty"),
         ([0.3, 0.1 + 0.2] * 30, "constant"),
