@@ -81,11 +81,13 @@ def compare_models(models: Mapping[str, Estimator], test: Any) -> ModelCompariso
     means = rows.mean(skipna=False).sort_values(ascending=False, kind="stable")
     rows = rows[means.index].set_axis(frame.index)
     with np.errstate(invalid="ignore"):  # a row that a model rules out has no standard error
+        behind = rows.sub(rows.iloc[:, 0].to_numpy(), axis=0)
         table = pd.DataFrame(
             {
                 "log_evidence": means,
                 "difference": means - means.iloc[0],
-                "difference_se": rows.sub(rows.iloc[:, 0].to_numpy(), axis=0).sem(skipna=False),
+                "difference_se": behind.sem(skipna=False),
+                "difference_median": behind.median(),
                 "lower_bound": [not ranked[name].exact for name in means.index],
             }
         )

@@ -13,11 +13,11 @@ from arviz_plots import PlotCollection, plot_ppc_dist
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
-from scipy.stats import ks_2samp
 
+from ...ppl_models.errors import choose
 from . import findings
 from .blocks import Block, Gallery, Panel, Table
-from .plots import COLOURS, new_plot, plain
+from .plots import SKY, new_plot, plain
 from .subject import SIMULATED_TABLES, Subject
 
 MOST_PANELS = 6
@@ -37,7 +37,7 @@ class Margin:
     def distance(self) -> float:
         """The largest difference in a level's share, or in the share of rows below a value."""
         if not self.levels:
-            return float(ks_2samp(self.real, self.simulated.ravel(), method="asymp").statistic)
+            return ecdf_distance(self.real, self.simulated)
         real, simulated = (
             np.bincount(codes.astype(int).ravel(), minlength=len(self.levels)) / codes.size
             for codes in (self.real, self.simulated)
@@ -45,11 +45,20 @@ class Margin:
         return float(np.abs(real - simulated).max())
 
 
+def ecdf_distance(real: np.ndarray, simulated: np.ndarray) -> float:
+    """Kolmogorov's distance. Values that differ only by single-precision rounding count as ties."""
+    real, simulated = np.sort(real, None).astype(float), np.sort(simulated, None).astype(float)
+    nudge = 1e-5 * (real.std() or simulated.std() or 1.0)
+    cuts = np.concatenate([real - nudge, real + nudge])
+    shares = [values.searchsorted(cuts) / len(values) for values in (real, simulated)]
+    return float(np.abs(shares[0] - shares[1]).max())
+
+
 def margins(tree: xr.DataTree) -> dict[str, Margin]:
     """The columns in a tree from `to_arviz`; for images, a few statistics of each image."""
     found = {}
     for name, real in tree["observed_data"].data_vars.items():
-        drawn = tree["posterior_predictive"][name].to_numpy().reshape(-1, *real.shape)
+        drawn = tree["posterior_predictive"][str(name)].to_numpy().reshape(-1, *real.shape)
         if real.ndim == 2:
             return _image_margins(real.to_numpy(), drawn)
         if (seen := real.notnull().to_numpy()).any():
@@ -61,7 +70,7 @@ def margins(tree: xr.DataTree) -> dict[str, Margin]:
 
 def plot_predictive(tree: xr.DataTree, column: Any) -> Figure:
     """ArviZ's check of one column of a tree from `to_arviz`, or of one statistic of its images."""
-    return _plot_margin(margins(tree)[str(column)], str(column))
+    return _plot_margin(choose(margins(tree), str(column), "column"), str(column))
 
 
 def predictive(subject: Subject) -> Iterator[Block]:
@@ -89,8 +98,8 @@ def predictive(subject: Subject) -> Iterator[Block]:
         "line of the real rows runs among the blue lines of the simulated tables.",
     )
     caption = (
-        "Distance between real and simulated rows, from 0 to 1: the largest difference in the share "
-        "of rows below a value, or in a category. A right model stays under by_chance."
+        "Distance between real and simulated rows, from 0 to 1: the largest difference in the "
+        "share of rows below a value, or in a category. A right model stays under by_chance."
     )
     yield Table("checks", table, caption)
 
@@ -127,7 +136,6 @@ def _plot_margin(margin: Margin, name: str) -> Figure:
         drawn, xr.DataTree(canvas), aes={"overlay_ppc": ["sample"]}, backend="matplotlib"
     )
     bins = {"bins": len(levels), "range": (-0.5, len(levels) - 0.5)} if levels else {}
-    looks = {"predictive_dist": {"color": COLOURS[4]}, "observed_dist": {"color": "black"}}
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)  # its advice on other plots for categories
         plot_ppc_dist(
@@ -136,11 +144,12 @@ def _plot_margin(margin: Margin, name: str) -> Figure:
             num_samples=len(margin.simulated),
             plot_collection=collection,
             visuals={
+                "predictive_dist": {"color": SKY},
+                "observed_dist": {"color": "black"},
                 "title": False,
                 "remove_axis": False,
-                **{k: dict(v) for k, v in looks.items()},
             },
-            stats={key: dict(bins) for key in looks},
+            stats={"predictive_dist": dict(bins), "observed_dist": dict(bins)},
         )
     if levels:
         codes = range(0, len(levels), -(-len(levels) // MOST_TICKS))
@@ -149,7 +158,7 @@ def _plot_margin(margin: Margin, name: str) -> Figure:
         axes.set_xticks(codes, names, **slant)
         axes.set_ylim(bottom=0)
     else:
-        axes.xaxis.set_major_locator(MaxNLocator(5))
-    keys = [Line2D([], [], color=look["color"]) for look in looks.values()]
+        axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+    keys = [Line2D([], [], color=colour) for colour in (SKY, "black")]
     axes.legend(keys, ["simulated", "real"], frameon=False, fontsize=8)
     return figure

@@ -6,9 +6,11 @@ from typing import Any
 import pandas as pd
 
 from ...inference.psis import RELIABLE
+from ..compare_models import CLEAR, ModelComparison
 from .blocks import Finding
 
 FEW_HELD_OUT = 30  # rows
+TYPICAL_SHARE = 0.25  # of the mean lead, that the median row should reach
 UNRELIABLE_SHARE = 0.25  # of the rows, with k̂ above RELIABLE
 SMALLEST_MISFIT = 0.05  # a distance between distributions that is worth a warning
 
@@ -27,6 +29,18 @@ def about_data(facts: dict[str, Any], image_shape: Sequence[int] | None) -> Iter
     yield Finding(text)
     if facts["held_out_rows"] < FEW_HELD_OUT:
         yield Finding("So few held-out rows make every score and check rough.", warning=True)
+
+
+def about_scores(ranking: ModelComparison) -> Iterator[Finding]:
+    yield Finding(ranking.verdict)
+    for name, second in ranking.table.iloc[1:2].iterrows():
+        clear = second.difference < -CLEAR * second.difference_se
+        if clear and second.difference_median > TYPICAL_SHARE * second.difference:
+            yield Finding(
+                f"That lead rests on a minority of rows that {name} finds very unlikely: "
+                f"the median row's difference is {second.difference_median:+.2f} nats.",
+                warning=True,
+            )
 
 
 def about_training(models: pd.DataFrame) -> Iterator[Finding]:
@@ -52,17 +66,19 @@ def about_guides(table: pd.DataFrame, verdict: str | None) -> Iterator[Finding]:
     yield Finding(
         verdict
         or f"On the frozen VAE, the {best} guide leaves the smallest gap: "
-        f"{table.gap[best]:.2f} nats per row (standard error {table.gap_se[best]:.2f})."
+        f"{table.gap[best]:.2f} nats per row (standard error {table.gap_se[best]:.3f})."
     )
 
 
-def about_clusters(name: str, scores: pd.Series, label: Any) -> Iterator[Finding]:
+def about_clusters(name: str, scores: pd.Series, label: Any, at_limit: bool) -> Iterator[Finding]:
     count = int(scores.components)
     text = f"{name} finds {count} component{'s' * (count != 1)}"
+    if at_limit:
+        text += " (the most that it tried)"
     if "adjusted_rand" in scores and count > 1:
         text += (
-            f", whose agreement with '{label}' is {scores.adjusted_rand:.2f} "
-            "(adjusted Rand index: 0 is chance, 1 is perfect)"
+            f", and {scores.purity:.0%} of held-out rows have their component's commonest "
+            f"'{label}' (adjusted Rand index {scores.adjusted_rand:.2f})"
         )
     yield Finding(f"{text}.")
 

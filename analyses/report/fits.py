@@ -8,7 +8,7 @@ from ...inference.psis import RELIABLE
 from ..estimators.autoencoders import Autoencoder
 from ..estimators.base import Estimator
 from . import findings
-from .blocks import Block, Finding, Gallery, Panel, Table
+from .blocks import Block, Gallery, Panel, Table
 from .plots import plot_khat, plot_ranking, plot_training
 from .subject import Subject
 
@@ -19,13 +19,13 @@ READINGS = ["elbo", "log_evidence", "gap", "reconstruction", "rate", "energy", "
 def scores(subject: Subject) -> Iterator[Block]:
     if not (ranking := subject.ranking):
         return
-    yield Finding(ranking.verdict)
+    yield from findings.about_scores(ranking)
     yield (
         f"A model's score is the mean of log p(x) over {subject.describe(subject.scored)}, in nats "
         "and in the data's own units. Higher is better; minus the score is the cross-entropy."
     )
     caption = (
-        "Each difference is from the best model, with its standard error paired by row. "
+        "Each difference is from the best model: its mean, paired standard error and median. "
         "A lower bound comes from importance sampling; the other scores are exact."
     )
     yield Table("scores", ranking.table, caption, in_summary=True)
@@ -136,7 +136,10 @@ def guides(subject: Subject) -> Iterator[Block]:
         "Each guide was fitted afresh to the same frozen prior and decoder. They share one "
         "log p(x), so a higher ELBO means a smaller gap and a better guide."
     )
-    caption = "Nats per held-out row, except for k̂, the effective sample size and the time."
+    caption = (
+        f"Measured on {len(subject.guides.rows) // len(table):,} held-out rows. Scores and gaps "
+        "are in nats per row, and ess is the effective sample size."
+    )
     yield Table("guides", table, caption, in_summary=True)
     yield Table("guides_by_row", subject.guides.rows)
 

@@ -21,8 +21,8 @@ def data(subject: Subject) -> Iterator[Block]:
     yield from findings.about_data(facts, schema.image_shape)
     yield (
         f"Types, scales and parameters were learnt from {facts['training_rows']:,} training rows. "
-        f"Every score is measured on the {facts['held_out_rows']:,} rows that are called held-out "
-        "here, and is fair only if no copy of them took part in the fit."
+        f"Scores and checks use the {facts['held_out_rows']:,} held-out rows, "
+        "and are fair as long as those rows had no part in the fit."
     )
     if schema.image_shape:
         pixel = schema.features[0].kind

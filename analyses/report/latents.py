@@ -7,6 +7,7 @@ import pandas as pd
 from sklearn.metrics import adjusted_mutual_info_score, adjusted_rand_score
 
 from ..estimators.autoencoders import Autoencoder
+from ..estimators.factor import FactorModel
 from ..estimators.mixture import GaussianMixture
 from . import findings
 from .blocks import Block, Gallery, Panel, Table
@@ -23,6 +24,8 @@ def latent_space(subject: Subject) -> Iterator[Block]:
         if not isinstance(model, GaussianMixture):
             codes = model.transform(rows)
             yield Table(f"codes_{name}", codes.rename_axis("row"))
+            if isinstance(model, FactorModel) and model.n_components_ > 2:
+                codes = codes.to_numpy() @ _strengths(model)
             panels.append(Panel.of(plot_latent(codes, labels, name), f"The codes of {name}."))
     if panels:
         colour = "" if labels is None else f", coloured by '{labels.name}'"
@@ -30,7 +33,8 @@ def latent_space(subject: Subject) -> Iterator[Block]:
             panels,
             f"The mean code of {subject.describe(rows)}{colour}. Rows that lie together look alike "
             "to the model. Codes with more than two dimensions are shown along their two principal "
-            "axes, so groups that overlap here may part in another direction.",
+            "axes (factors are first weighted by their loadings), so groups that overlap here may "
+            "part in another direction.",
         )
 
 
@@ -54,20 +58,27 @@ def clusters(subject: Subject) -> Iterator[Block]:
             counts = pd.crosstab(found.to_numpy(), labels.to_numpy())
             table = pd.concat([table, counts.reindex(table.index, fill_value=0)], axis=1)
             caption += f" The other columns count those rows by '{labels.name}'."
+            scores["purity"] = counts.max(axis=1).sum() / len(labels)
             scores["adjusted_rand"] = adjusted_rand_score(labels, found)
             scores["adjusted_mutual_information"] = adjusted_mutual_info_score(labels, found)
-        yield from findings.about_clusters(name, pd.Series(scores), getattr(labels, "name", None))
+        tried, label = model.selection_.n_components, getattr(labels, "name", None)
+        at_limit = tried.min() < len(table) == tried.max()
+        yield from findings.about_clusters(name, pd.Series(scores), label, at_limit)
         yield Table(f"clusters_{name}", table, caption)
         agreement = pd.DataFrame(scores, pd.Index([name], name="model"))
-        caption = "Agreement with the label: 0 is chance, and 1 is perfect." * (len(scores) > 1)
-        yield Table(f"agreement_{name}", agreement, caption, in_summary=True)
+        caption = (
+            "Purity is the share of rows with their component's commonest label. The adjusted "
+            "scores are 0 by chance and 1 for a perfect match, and fall when a label is split."
+        )
+        shown = caption if "purity" in scores else ""
+        yield Table(f"agreement_{name}", agreement, shown, in_summary=True)
 
 
 def images(subject: Subject) -> Iterator[Block]:
     schema = subject.schema
     if schema.image_shape is None:
         return
-    rows = subject.diagnosed.iloc[:IMAGES_IN_A_ROW]
+    rows = subject.sample(IMAGES_IN_A_ROW)
     real = schema.to_array(rows).astype(float)
     limits = np.nanmin(real), np.nanmax(real)
     rebuilt = {
@@ -91,3 +102,11 @@ def images(subject: Subject) -> Iterator[Block]:
             " An autoencoder decodes draws from a Gaussian fitted to its codes, with no noise."
         )
     yield Gallery(panels, caption)
+
+
+def _strengths(model: FactorModel) -> np.ndarray:
+    """A root of WᵀW in scaled units. Factors spread equally, so only W says which ones matter."""
+    scales = pd.Series(model.schema_.scales.numpy(), model.schema_.fitted)
+    loadings = model.loadings_.div(scales[model.loadings_.index], axis=0)
+    _, strengths, axes = np.linalg.svd(loadings, full_matrices=False)
+    return np.asarray(axes.T * strengths)

@@ -14,10 +14,19 @@ from ..compare_models import CLEAR
 from ..estimators.autoencoders import Autoencoder
 from ..estimators.base import Estimator
 
-# Okabe and Ito's colours, which colour-blind readers can tell apart. Shapes differ as well.
-COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#000000")
+# Okabe and Ito's colours and three of Tol's, made for colour-blind readers. Shapes differ too.
+COLOURS: tuple[str, ...] = (
+    "#0072b2",
+    "#e69f00",
+    "#009e73",
+    "#cc79a7",
+    "#56b4e9",
+    "#d55e00",
+    "#000000",
+)
+COLOURS += ("#882255", "#999933", "#332288")
 MARKERS = "os^Dv"
-BLUE, ORANGE, GREY = COLOURS[0], COLOURS[1], "#999999"
+BLUE, ORANGE, SKY, GREY = COLOURS[0], COLOURS[1], COLOURS[4], "#999999"
 MOST_GROUPS = 12
 WIDTH = 3.8  # inches, so that text stays legible on a phone
 
@@ -41,9 +50,10 @@ def plain(text: Any, most: int = 36) -> str:
 
 def is_measurement(labels: pd.Series) -> bool:
     """Whether a label is a number with too many values to stand for groups."""
-    return bool(labels.dtype.kind in "iuf" and labels.nunique() > 4 * MOST_GROUPS) or bool(
-        labels.dtype.kind == "f" and labels.nunique() > MOST_GROUPS and (labels % 1 > 0).any()
-    )
+    if labels.dtype.kind not in "iuf":
+        return False
+    whole = not (labels % 1 > 0).any()  # whole numbers are often the codes of classes
+    return bool(labels.nunique() > (4 * MOST_GROUPS if whole else MOST_GROUPS))
 
 
 def plot_ranking(table: pd.DataFrame) -> Figure:
@@ -90,7 +100,7 @@ def plot_training(model: Estimator, title: str | None = None) -> Figure:
 
 def plot_khat(khat: Any, title: str = "") -> Figure:
     """The spread of Pareto k̂ over rows. Values beyond the axis are counted at its ends."""
-    figure, axes = new_plot(title, r"Pareto k̂ (no unit)", "rows", 2.4)
+    figure, axes = new_plot(title, "Pareto k̂ (no unit)", "rows", 2.4)
     edges = np.linspace(-0.5, 2.0, 26)
     values = np.nan_to_num(np.asarray(khat, dtype=float), nan=np.inf).clip(edges[0], edges[-1])
     axes.hist(values, edges.tolist(), color=BLUE, rwidth=0.9)
@@ -101,14 +111,15 @@ def plot_khat(khat: Any, title: str = "") -> Figure:
 
 def plot_latent(codes: Any, labels: Any = None, title: str = "") -> Figure:
     """Codes from `transform` as points, along their two principal axes if there are more."""
-    points, names = _plane(np.asarray(codes, dtype=float))
-    figure, axes = new_plot(title, *names, height=3.1 if labels is None else 3.6)
+    points, x, y = _plane(np.asarray(codes, dtype=float))
+    figure, axes = new_plot(title, x, y, height=3.1 if labels is None else 3.6)
     style: dict[str, Any] = {"s": 16 if len(points) < 500 else 6, "alpha": 0.75, "linewidths": 0}
     if labels is None:
         axes.scatter(*points.T, color=BLUE, **style)
     elif is_measurement(labels := pd.Series(labels)):
         shades = labels.to_numpy(float, na_value=np.nan)
-        bar = figure.colorbar(axes.scatter(*points.T, c=shades, cmap="viridis", **style))
+        dots = axes.scatter(points[:, 0], points[:, 1], c=shades, cmap="viridis", **style)
+        bar = figure.colorbar(dots)
         bar.set_label(plain(labels.name or "label"), fontsize=9)
         bar.ax.tick_params(labelsize=8)
     else:
@@ -134,8 +145,9 @@ def plot_images(
     framed = np.pad(shades, gaps, constant_values=1)
     rows, columns, h, w = framed.shape[:4]
     sheet = framed.swapaxes(1, 2).reshape(rows * h, columns * w, *framed.shape[4:])
-    height = (WIDTH - 0.8 * bool(names)) * np.clip(rows * h / (columns * w), 0.15, 2)
+    height = (WIDTH - 1.0 * bool(names)) * np.clip(rows * h / (columns * w), 0.15, 2)
     figure, axes = new_plot(title, "", "", height + (0.35 if title else 0.1))
+    figure.set_layout_engine("compressed")
     axes.imshow(sheet, cmap="gray", vmin=0, vmax=1, interpolation="nearest")
     axes.set_xticks([])
     axes.set_yticks(h * (np.arange(len(names)) + 0.5), [plain(name, 14) for name in names])
@@ -144,16 +156,16 @@ def plot_images(
     return figure
 
 
-def _plane(codes: np.ndarray) -> tuple[np.ndarray, list[str]]:
-    if codes.shape[1] == 1:
-        return np.column_stack([codes, np.arange(len(codes))]), ["z1", "row, in the table's order"]
-    if codes.shape[1] == 2:
-        return codes, ["z1", "z2"]
+def _plane(codes: np.ndarray) -> tuple[np.ndarray, str, str]:
+    """The codes as points in a plane, and the names of its axes."""
+    rows, dimensions = codes.shape
+    if dimensions == 1:
+        return np.column_stack([codes, np.arange(rows)]), "z1", "row, in the table's order"
+    if dimensions == 2:
+        return codes, "z1", "z2"
     centred = codes - codes.mean(0)
     axes = np.linalg.eigh(centred.T @ centred).eigenvectors[:, :-3:-1]
-    return centred @ axes, [
-        f"principal axis {j} of z ({codes.shape[1]} dimensions)" for j in (1, 2)
-    ]
+    return centred @ axes, f"principal axis 1 of z ({dimensions} dimensions)", "principal axis 2"
 
 
 def _scatter_groups(
@@ -165,8 +177,9 @@ def _scatter_groups(
     shown = np.sort(np.argsort(-sizes, kind="stable")[:MOST_GROUPS])
     names = [plain(groups[code], 14) for code in shown]
     for place, code in enumerate(shown):
-        look = {"color": COLOURS[place % len(COLOURS)], "marker": MARKERS[place % len(MARKERS)]}
-        axes.scatter(*points[codes == code].T, **look, **style)
+        colour, marker = COLOURS[place % len(COLOURS)], MARKERS[place % len(MARKERS)]
+        x, y = points[codes == code].T
+        axes.scatter(x, y, color=colour, marker=marker, **style)
     if (rest := ~np.isin(codes, shown)).any():
         axes.scatter(*points[rest].T, color=GREY, zorder=0, **style)
         names.append("other or blank")

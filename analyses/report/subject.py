@@ -50,20 +50,20 @@ class Subject:
     @property
     def scored(self) -> pd.DataFrame:
         rows = SCORED_CELLS // len(self.schema.fitted)
-        return self._sample(np.clip(rows, FEWEST_SCORED, MOST_SCORED))
+        return self.sample(np.clip(rows, FEWEST_SCORED, MOST_SCORED))
 
     @property
     def checked(self) -> pd.DataFrame:
         rows = CHECKED_CELLS // len(self.schema.fitted)
-        return self._sample(np.clip(rows, FEWEST_CHECKED, MOST_CHECKED))
+        return self.sample(np.clip(rows, FEWEST_CHECKED, MOST_CHECKED))
 
     @property
     def diagnosed(self) -> pd.DataFrame:
-        return self._sample(MOST_DIAGNOSED)
+        return self.sample(MOST_DIAGNOSED)
 
     @property
     def plotted(self) -> pd.DataFrame:
-        return self._sample(MOST_PLOTTED)
+        return self.sample(MOST_PLOTTED)
 
     @cached_property
     def ranking(self) -> ModelComparison | None:
@@ -94,7 +94,8 @@ class Subject:
             return f"all {len(rows):,} held-out rows"
         return f"a random {len(rows):,} of the {len(self.test):,} held-out rows"
 
-    def _sample(self, most: int) -> pd.DataFrame:
+    def sample(self, most: int) -> pd.DataFrame:
+        """Held-out rows at random, in their own order. A smaller sample lies within a larger."""
         order = np.random.default_rng(self.seed).permutation(len(self.test))
         return self.test.iloc[np.sort(order[:most])]
 

@@ -15,6 +15,12 @@ _HOMES = {
     "compare_guides": "analyses.compare_guides",
     "compare_models": "analyses.compare_models",
     "load": "analyses.store",
+    "plot_images": "analyses.report.plots",
+    "plot_khat": "analyses.report.plots",
+    "plot_latent": "analyses.report.plots",
+    "plot_predictive": "analyses.report.checks",
+    "plot_ranking": "analyses.report.plots",
+    "plot_training": "analyses.report.plots",
     "read_table": "analyses.tables.read",
     "report": "analyses.report.build",
 }
