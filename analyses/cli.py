@@ -67,7 +67,7 @@ def analyze(
     seed: Seed = 0,
     device: Device = "cpu",
 ) -> None:
-    """Fit every family, compare them on held-out rows, and write a report."""
+    """Fit every family, compare them, and write a report."""
     from .tables.folders import check_target
 
     check_target(out, "analysis")
@@ -154,7 +154,7 @@ def report(
 def encode(
     model: Model, data: Data, out: File = None, keep: Keep = None, device: Device = "cpu"
 ) -> None:
-    """Write each row's latent code; for a mixture, its responsibilities."""
+    """Write each row's latent code, or its responsibilities."""
     check_output(out)
     emit(_by_row(_load(model, device).transform, data.read(), keep, "Encoding"), out)
 

@@ -120,11 +120,9 @@ def write_report(subject: Subject, folder: Path) -> dict[str, Any]:
     if tree := subject.trees.get(subject.leader):
         with subject.journal.step("Writing posterior.nc"):
             tree.to_netcdf(folder / "posterior.nc", engine="h5netcdf")
-    sections = [_section(subject, anchor) for anchor in SECTIONS]
+    sections = [_section(subject, anchor, folder) for anchor in SECTIONS]
     sections = [section for section in sections if section.blocks or section.failure]
     tables = [b for section in sections for b in section.blocks if isinstance(b, Table)]
-    for table in tables:
-        write_csv(table.frame, folder / "tables" / f"{table.name}.csv", index=True)
     summary: dict[str, Any] = _strict(_summary(subject, sections, tables))
     text = json.dumps(summary, indent=1, allow_nan=False)
     (folder / "summary.json").write_text(text + "\n", "utf-8")
@@ -132,11 +130,13 @@ def write_report(subject: Subject, folder: Path) -> dict[str, Any]:
     return summary
 
 
-def _section(subject: Subject, anchor: str) -> Section:
+def _section(subject: Subject, anchor: str, folder: Path) -> Section:
     title, build = SECTIONS[anchor]
     section, step = Section(anchor, title), f"Writing '{title}'"
     with subject.journal.step(step):
         for block in build(subject):
+            if isinstance(block, Table):
+                write_csv(block.frame, folder / "tables" / f"{block.name}.csv", index=True)
             section.blocks.append(block)
     section.failure = subject.journal.failures.get(step, "")
     return section

@@ -158,6 +158,8 @@ def _plot_margin(margin: Margin, name: str) -> Figure:
         axes.set_xticks(codes, names, **slant)
         axes.set_ylim(bottom=0)
     else:
+        axes.plot(margin.real.max(), 1, ".", color="black")  # all there is of a constant's curve
+        axes.set_ylim(-0.03, 1.03)
         axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
     keys = [Line2D([], [], color=colour) for colour in (SKY, "black")]
     axes.legend(keys, ["simulated", "real"], frameon=False, fontsize=8)

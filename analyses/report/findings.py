@@ -22,11 +22,17 @@ def about_data(facts: dict[str, Any], image_shape: Sequence[int] | None) -> Iter
         what = f"images of {' × '.join(map(str, image_shape))} pixels"
     text = (
         f"{facts['training_rows']:,} {what} were fitted, "
-        f"and {facts['held_out_rows']:,} were held out to judge the fit."
+        f"with {facts['held_out_rows']:,} held out to judge the fit."
     )
     if facts["set_aside"]:
         text += f" Set aside: {_some(list(facts['set_aside']))}."
     yield Finding(text)
+    if facts["held_out_rows"] == facts["training_rows"]:
+        yield Finding(
+            "These may be the very rows that the model was fitted to, since there are just as "
+            "many. If so, they are not held out, and every score flatters it.",
+            warning=True,
+        )
     if facts["held_out_rows"] < FEW_HELD_OUT:
         yield Finding("So few held-out rows make every score and check rough.", warning=True)
 

@@ -78,14 +78,14 @@ def training(subject: Subject) -> Iterator[Block]:
     for name, model in models.items():
         if (selection := getattr(model, "selection_", None)) is not None:
             yield Table(f"selection_{name}", selection.rename_axis("candidate"))
-    yield Gallery(
-        [
-            Panel.of(plot_training(m, name), f"Training curve of {name}.")
-            for name, m in models.items()
-        ],
-        "Each curve should rise and level off. Validation rows are taken from the training rows, "
-        "and the dot marks the state that was kept. The first steps may lie below the axis.",
-    )
+    curves = {name: model for name, model in models.items() if len(model.history_) > 1}
+    if curves:
+        yield Gallery(
+            [Panel.of(plot_training(m, n), f"Training curve of {n}.") for n, m in curves.items()],
+            "Each curve should rise and level off; a fit of one step has none. Validation rows are "
+            "taken from the training rows, and the black dot marks the state that was kept. "
+            "The first steps may lie below the axis.",
+        )
 
 
 def readings(subject: Subject) -> Iterator[Block]:

@@ -34,10 +34,7 @@ def data(subject: Subject) -> Iterator[Block]:
         if "set_aside" in telling:
             caption += " Columns that are not fitted come first, with the reason."
         yield Table("columns", telling, caption)
-    if (
-        facts["blank_training_cells"]
-        or subject.models[subject.leader].to_batch(subject.scored).mask is not None
-    ):
+    if facts["blank_training_cells"] or schema.encode(subject.scored).mask is not None:
         yield (
             "Blank cells are marginalised, not filled in. That assumes they are missing at random: "
             "whether a cell is blank may depend on the rest of its row, but not on its own value."

@@ -81,6 +81,7 @@ def test_analyze_and_report_record_their_command(run, model, penguins_file, tmp_
         summary = json.loads((tmp_path / name / "summary.json").read_text())
         assert (status, summary["failures"]) == (0, {})
         assert out.endswith(f"Report: {tmp_path / name / 'report.html'}\n")
+        assert ("every score flatters it" in out) == (name == "report")
         assert summary["run"]["command"].startswith(f"statenc {words[0]} ")
 
 
