@@ -84,7 +84,8 @@ def labelled(model: Mixture, batch: Batch, shares: Tensor) -> list[Run]:
 def given(model: Mixture, batch: Batch, known: Known) -> Run:
     """One start from known values. The rest come from the rows nearest to each mean."""
     weights, means, covariances = (v if v is None else v.to(batch.values) for v in known)
-    gaussians, batch = model.decoder.gaussians, subsample(batch, 10_000)
+    gaussians = model.decoder.gaussians
+    batch = subsample(batch, 20_000 if covariances is None else 2000)
     if gaussians is None or means is None:
         clustered(model, batch, 1)
     else:

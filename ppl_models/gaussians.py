@@ -96,7 +96,7 @@ class Independent(Gaussians):
     def maximise(self, counts: Tensor, *statistics: Tensor) -> None:
         shift, second = (total / counts[..., None] for total in statistics)
         scale = self.scale
-        self.mean += scale * shift
+        self.mean.add_(scale * shift)
         spread = scale.square() * (second - (1 - ROUNDING) * shift.square())
         self.assign(spread, counts / counts.sum(-1, keepdim=True))
 
@@ -153,7 +153,7 @@ class Correlated(Gaussians):
         shift = (statistics[0] / counts[..., None])[..., None]
         second, unseen = (total / counts[..., None, None] for total in statistics[1:])
         root = self.root
-        self.mean += (root @ shift).squeeze(-1)
+        self.mean.add_((root @ shift).squeeze(-1))
         # After a long move the subtraction leaves only rounding error, which must not be negative.
         spread = second - shift * shift.mT + ROUNDING * shift.square() * self._identity
         self.assign(root @ spread @ root.mT + unseen, counts / counts.sum(-1, keepdim=True))

@@ -16,7 +16,7 @@ from .data import Feature
 from .gaussians import Correlated, Gaussians, Independent
 from .story import Model, Posterior
 
-CACHED = 3 * 2**19  # numbers that one piece of rows may spread into
+CACHED = 2**20  # numbers that one piece of rows may spread into
 
 
 class Piece(NamedTuple):

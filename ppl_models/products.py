@@ -7,10 +7,11 @@ NEGLIGIBLE = 1e-20  # of a component's largest weight: below float64's rounding 
 
 
 def whiten(x: Tensor, whitener: Tensor, mean: Tensor) -> Tensor:
-    """W_k (x − μ_k) for every k, as (..., K, d, rows), by one matrix product."""
+    """W_k (x − μ_k) for every k, as (..., K, d, rows), by one batched matrix product."""
     affine = torch.cat([whitener.expand(*mean.shape, -1), -whitener @ mean[..., None]], -1)
     padded = torch.cat([x.T, x.new_ones(1, len(x))])
-    return (affine.flatten(0, -2) @ padded).unflatten(0, mean.shape)
+    # Threads then split this by component, as they split what follows, and keep their caches.
+    return affine @ padded.expand(*mean.shape[:-1], -1, -1)
 
 
 def moments(y: Tensor, r: Tensor) -> tuple[Tensor, Tensor]:
