@@ -17,3 +17,13 @@ def hide(batch: Batch, share: float = 0.2) -> Batch:
     count = (share * batch.observed.sum(1, keepdim=True)).round().clamp_min(1)
     shown = batch.observed & (rank >= count)
     return Batch(batch.values * shown, shown, batch.weights)
+
+
+def with_random_blanks(batch: Batch, share: float) -> Batch:
+    """Give a `share` of the rows more blanks, up to 60% of their cells, to train an encoder on.
+
+    Marginalising cells at random leaves a valid likelihood, so the model learns the same thing.
+    """
+    rate = (torch.rand_like(batch.values[:, :1]) - (1 - share)) * (0.6 / share)
+    shown = torch.rand_like(batch.values) >= rate
+    return batch._replace(mask=shown if batch.mask is None else shown & batch.mask)

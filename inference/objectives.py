@@ -1,10 +1,12 @@
 """What SVI minimises."""
 
+import math
 from typing import Any
 
 from pyro.infer import Trace_ELBO
 from torch import Tensor
 
+from ..ppl_models.data import Batch
 from .log_weights import Program, sample_sites
 
 
@@ -20,3 +22,12 @@ class Elbo(Trace_ELBO):
             return super().differentiable_loss(model, guide, *args)  # score-function gradients
         # The parent reads these sums with `.item()`, which no recording can follow.
         return (guide_trace.log_prob_sum() - model_trace.log_prob_sum()) / self.num_particles
+
+
+def mean_elbo(model: Program, guide: Program, rows: Batch | None) -> float:
+    """The plain ELBO per row, with more draws the fewer the rows. NaN only without rows."""
+    if rows is None:
+        return math.nan
+    elbo = Elbo(draws=max(1, min(16, 512 // rows.n_rows)))
+    mean = float(-elbo.differentiable_loss(model, guide, *rows) / rows.counts.sum())
+    return -math.inf if math.isnan(mean) else mean

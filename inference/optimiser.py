@@ -1,4 +1,4 @@
-"""Adam on one flat vector, so that a step costs the same few calls however many layers there are."""
+"""Adam on one flat vector, so that a step costs a few calls however many layers there are."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager

@@ -17,7 +17,8 @@ from .progress import track
 from .replay import Replay
 
 Loss = Callable[..., Tensor]  # of the share of training done, then a batch's tensors
-CHECKS = 60  # how often a run is looked at
+Scores = Callable[[], tuple[float, float]]  # on training and on validation rows; NaN if none
+CHECKS = 40  # how often a run is looked at
 FEWEST_TO_RECORD = 100  # steps; a recording costs about as much
 SMALL = 20_000  # parameters; below it, threads cost more to wake than they save
 
@@ -53,7 +54,7 @@ class Recipe:
     steps: int
     learning_rate: float = 3e-3
     weight_decay: float = 0.0
-    patience: int = 10  # checks without a better validation score before stopping
+    patience: int = 8  # checks without a better validation score before stopping
 
     def rate(self, step: int) -> float:
         warm_up = min(100, self.steps / 10)
@@ -64,7 +65,7 @@ class Check(NamedTuple):
     """Scores are per row, and higher is better."""
 
     step: int
-    train: float  # the objective, averaged since the last check
+    train: float
     validation: float
 
 
@@ -81,11 +82,12 @@ def train(
     phases: Sequence[Phase],
     batches: Batches,
     recipe: Recipe,
-    validate: Callable[[], float] | None = None,
+    scores: Scores | None = None,
     owners: Sequence[Any] = (),
 ) -> Run:
-    """Minimise `loss`, and leave the parameters at their best `validate` score, or their last.
+    """Minimise `loss`, and leave the parameters at their best validation score, or their last.
 
+    Without `scores`, the training score is minus the loss since the last check.
     `owners` are the modules and functions behind the loss.
     """
     optimisers = [FlatAdam(phase.parameters, recipe.weight_decay) for phase in phases]
@@ -116,9 +118,11 @@ def train(
                     "lower the learning rate, or look for extreme values in the data."
                 )
             with ExitStack() as stack:
-                for optimiser in optimisers if validate else []:
+                for optimiser in optimisers:
                     stack.enter_context(optimiser.averaged())
-                run.checks.append(Check(step + 1, score, _held_out(validate)))
+                run.checks.append(
+                    Check(step + 1, *(_look(scores) if scores else (score, math.nan)))
+                )
                 if not kept or not run.checks[-1].validation <= run.checks[run.best].validation:
                     run.best, kept = len(run.checks) - 1, [tensor.clone() for tensor in state]
             if len(run.checks) - 1 - run.best >= recipe.patience:
@@ -128,7 +132,8 @@ def train(
         tensor.copy_(best)
     for optimiser in optimisers:
         optimiser.release()
-    run.converged = _has_levelled([c.validation if validate else c.train for c in run.checks])
+    curve = [c.train if math.isnan(c.validation) else c.validation for c in run.checks]
+    run.converged = _has_levelled(curve)
     run.eager_because = next((r.eager_because for r in replays if r.eager_because), None)
     return run
 
@@ -142,13 +147,10 @@ def _with_gradient(loss: Loss, optimiser: FlatAdam) -> Callable[..., tuple[Tenso
     return step
 
 
-def _held_out(validate: Callable[[], float] | None) -> float:
-    if validate is None:
-        return math.nan
+def _look(scores: Scores) -> tuple[float, float]:
     with same_noise(), torch.no_grad():
         torch.default_generator.manual_seed(0)  # the same draws at every check
-        score = validate()
-    return score if math.isfinite(score) else -math.inf
+        return scores()
 
 
 def _has_levelled(scores: Sequence[float]) -> bool:

@@ -7,7 +7,7 @@ import pyro.distributions as dist
 import torch
 import zuko
 from torch import Tensor
-from torch.nn.functional import softplus
+from torch.nn.functional import pad, softplus
 
 from .distributions import Flowed, Normal
 from .encoders import Encoder, NewEncoder
@@ -34,6 +34,10 @@ class Guide(Posterior):
         """The distribution over z that the numbers `h`, of shape (rows, size), describe."""
         raise NotImplementedError
 
+    def describe(self, sd: Tensor) -> Tensor | None:
+        """The numbers for N(0, diag sd²), if the first `latent` of them are the mean."""
+        return None
+
     def posterior(self, x: Tensor, mask: Tensor | None = None) -> dist.Distribution:
         return self.family(self.encoder(x, mask))
 
@@ -44,12 +48,15 @@ class MeanField(Guide):
     def size(self) -> int:
         return 2 * self.latent
 
+    def describe(self, sd: Tensor) -> Tensor:
+        return pad(sd.expm1().log(), (self.latent, self.size() - 2 * self.latent))
+
     def family(self, h: Tensor) -> dist.Distribution:
         loc, scale = h.chunk(2, -1)
         return Normal(loc, positive(scale)).to_event(1)
 
 
-class FullRank(Guide):
+class FullRank(MeanField):
     """q(z | x) = N(μ(x), L(x) L(x)ᵀ), with L lower triangular."""
 
     def size(self) -> int:
@@ -65,7 +72,7 @@ class FullRank(Guide):
         return dist.MultivariateNormal(loc, scale_tril=positive(scale)[..., None] * shear)
 
 
-class Flow(Guide):
+class Flow(MeanField):
     """q(z | x): z = μ(x) + σ(x) T(ε; c(x)), with T an inverse autoregressive flow."""
 
     context = 16
@@ -98,6 +105,9 @@ class PointMass(Guide):
 
     def size(self) -> int:
         return self.latent
+
+    def describe(self, sd: Tensor) -> Tensor:
+        return torch.zeros_like(sd)
 
     def family(self, h: Tensor) -> dist.Distribution:
         return dist.Delta(h, event_dim=1)

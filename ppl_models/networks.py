@@ -5,6 +5,8 @@ from itertools import pairwise
 
 from torch import Tensor, nn
 
+from .layers import Linear
+
 
 class MLP(nn.Module):
     """A multilayer perceptron. Without hidden layers it is linear."""
@@ -14,8 +16,8 @@ class MLP(nn.Module):
         sizes = [inputs, *hidden]
         self.body = nn.Sequential()
         for before, after in pairwise(sizes):
-            self.body.extend([nn.Linear(before, after), nn.SiLU()])
-        self.head = nn.Linear(sizes[-1], outputs)
+            self.body.extend([Linear(before, after), nn.SiLU()])
+        self.head = Linear(sizes[-1], outputs)
 
     def forward(self, x: Tensor) -> Tensor:
         return self.head(self.body(x))
@@ -26,7 +28,7 @@ class ShortcutMLP(MLP):
 
     def __init__(self, inputs: int, outputs: int, hidden: Sequence[int]) -> None:
         super().__init__(inputs, outputs, hidden)
-        self.shortcut = nn.Linear(inputs, outputs, bias=False)
+        self.shortcut = Linear(inputs, outputs, bias=False)
 
     def forward(self, x: Tensor) -> Tensor:
         return super().forward(x) + self.shortcut(x)

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from ...inference.hidden_cells import hide
 from ...ppl_models.data import Batch
 from ...ppl_models.encoders import NewEncoder
-from ...ppl_models.errors import InputError, choose
+from ...ppl_models.errors import choose, number
 from ...ppl_models.guides import CORRUPTIONS, Denoising, PointMass
 from ...ppl_models.likelihoods import USUAL, FixedGaussian
 from ...ppl_models.priors import VeryWide
@@ -40,6 +40,7 @@ class Autoencoder(NetworkEstimator):
         batch_size: int | str = "auto",
         learning_rate: float | str = "auto",
         validation_fraction: float | str = "auto",
+        blank_fraction: float | str = "auto",
         scale: bool = True,
         column_types: ColumnTypes = None,
         random_state: Any = None,
@@ -48,7 +49,8 @@ class Autoencoder(NetworkEstimator):
         self.n_components, self.likelihood = n_components, likelihood
         self.hidden, self.network = hidden, network
         self.max_epochs, self.batch_size = max_epochs, batch_size
-        self.learning_rate, self.validation_fraction = learning_rate, validation_fraction
+        self.learning_rate = learning_rate
+        self.validation_fraction, self.blank_fraction = validation_fraction, blank_fraction
         self.scale, self.column_types = scale, column_types
         self.random_state, self.device = random_state, device
 
@@ -104,6 +106,7 @@ class DenoisingAutoencoder(Autoencoder):
         batch_size: int | str = "auto",
         learning_rate: float | str = "auto",
         validation_fraction: float | str = "auto",
+        blank_fraction: float | str = "auto",
         scale: bool = True,
         column_types: ColumnTypes = None,
         random_state: Any = None,
@@ -118,6 +121,7 @@ class DenoisingAutoencoder(Autoencoder):
             batch_size=batch_size,
             learning_rate=learning_rate,
             validation_fraction=validation_fraction,
+            blank_fraction=blank_fraction,
             scale=scale,
             column_types=column_types,
             random_state=random_state,
@@ -131,7 +135,5 @@ class DenoisingAutoencoder(Autoencoder):
 
     def _new_guide(self, new_encoder: NewEncoder) -> Posterior:
         corruption = choose(CORRUPTIONS, self.corruption, "corruption")
-        limit = 1 if self.corruption == "masking" else np.inf
-        if not isinstance(self.level, int | float) or not 0 <= self.level < limit:
-            raise InputError(f"level must be from 0 to below {limit}, not {self.level!r}.")
-        return Denoising(self.n_components_, new_encoder, corruption, self.level)
+        level = number(self.level, "level", below=1 if self.corruption == "masking" else np.inf)
+        return Denoising(self.n_components_, new_encoder, corruption, level)

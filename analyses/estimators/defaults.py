@@ -32,7 +32,8 @@ class Size:
 
     @property
     def steps(self) -> int:
-        return round(min(20_000, max(2000, 40 * math.sqrt(self.rows))))
+        per_root_row = 30 if self.columns >= 256 else 70
+        return round(min(20_000, max(3000, per_root_row * math.sqrt(self.rows))))
 
     @property
     def learning_rate(self) -> float:

@@ -2,8 +2,6 @@
 
 import math
 from collections.abc import Mapping
-from functools import partial
-from numbers import Real
 from typing import Any, ClassVar, TypeVar
 
 import pandas as pd
@@ -11,12 +9,14 @@ import torch
 from torch import Tensor, nn
 
 from ...inference.batches import Shuffled, hold_out
-from ...inference.objectives import Elbo
+from ...inference.hidden_cells import with_random_blanks
+from ...inference.linear_start import start_linear
+from ...inference.objectives import Elbo, mean_elbo
 from ...inference.svi import SCHEDULES, Phase, Recipe, train
 from ...ppl_models.data import Batch
 from ...ppl_models.decoders import Blocks, Decoder, Likelihoods
 from ...ppl_models.encoders import Encoder, Inputs, NewEncoder
-from ...ppl_models.errors import InputError, choose, whole
+from ...ppl_models.errors import InputError, choose, number, whole
 from ...ppl_models.likelihoods import LIKELIHOODS, USUAL, Likelihood
 from ...ppl_models.networks import NETWORKS, Networks
 from ...ppl_models.story import Model, Posterior
@@ -26,6 +26,7 @@ from .defaults import Size
 
 Part = TypeVar("Part")
 MOST_VALIDATION_ROWS = 2000
+WATCHED_ROWS = 500  # of the training rows, for the history
 
 
 class NetworkEstimator(Estimator):
@@ -44,6 +45,7 @@ class NetworkEstimator(Estimator):
     batch_size: int | str
     learning_rate: float | str
     validation_fraction: float | str
+    blank_fraction: float | str
 
     def _new_prior(self) -> nn.Module:
         raise NotImplementedError
@@ -59,7 +61,12 @@ class NetworkEstimator(Estimator):
         return schedule(trainable(self.model_), trainable(self.guide_))
 
     def _wants_flags(self, batch: Batch) -> bool:
-        return batch.mask is not None
+        return batch.mask is not None or self._blanks() > 0
+
+    def _blanks(self) -> float:
+        """Later rows of a table may have blanks; a linear encoder could not adapt to them."""
+        usual = 0.3 if self.hidden_ and self.schema_.image_shape is None else 0.0
+        return number(auto(self.blank_fraction, usual), "blank_fraction", below=1)
 
     def _infer_schema(self, frame: pd.DataFrame, weights: Any) -> Schema:
         """A likelihood that the user names also says what kind the columns of numbers are."""
@@ -137,33 +144,34 @@ class NetworkEstimator(Estimator):
         size = self._size(batch)
         # A linear model has too few parameters to overfit, and can use every row.
         share = auto(self.validation_fraction, 0.15 if self.hidden_ else 0.0)
+        share = number(share, "validation_fraction", below=1)
         rate = auto(self.learning_rate, size.learning_rate if self.hidden_ else 0.02)
-        if not isinstance(share, Real) or not 0 <= float(share) < 1:
-            raise InputError(f"validation_fraction must be from 0 to below 1, not {share!r}.")
-        if not isinstance(rate, Real) or not float(rate) > 0:
-            raise InputError(f"learning_rate must be a positive number, not {rate!r}.")
-        rows, held = hold_out(batch, float(share), MOST_VALIDATION_ROWS)
+        rate = number(rate, "learning_rate", positive=True)
+        rows, held = hold_out(batch, share, MOST_VALIDATION_ROWS)
         batches = Shuffled(rows, whole(auto(self.batch_size, size.batch), "batch_size"))
         steps = size.steps * len(phases)
         if not is_auto(self.max_epochs):
             steps = whole(self.max_epochs, "max_epochs") * len(batches)
 
         model, guide = self.model_, self.guide_
+        if not frozen and steps < 10 * batch.n_rows:  # a few rows fare better from a slow start
+            start_linear(model, guide, rows)
         learning = nn.ModuleList([guide] if frozen else [model, guide])
 
-        def loss(done: Tensor, *rows: Any) -> Tensor:
-            return objective.differentiable_loss(model, guide, *rows) / len(rows[0])
+        watched, blanks = rows.take(torch.randperm(rows.n_rows)[:WATCHED_ROWS]), self._blanks()
 
-        def validate(rows: Batch) -> float:
+        def loss(done: Tensor, *parts: Any) -> Tensor:
+            rows = with_random_blanks(Batch(*parts), blanks) if blanks else Batch(*parts)
+            return objective.differentiable_loss(model, guide, *rows) / rows.n_rows
+
+        def scores() -> tuple[float, float]:
             learning.eval()
-            elbo = Elbo(draws=max(1, min(16, 1024 // rows.n_rows)))
-            total = -elbo.differentiable_loss(model, guide, *rows)
+            found = mean_elbo(model, guide, watched), mean_elbo(model, guide, held)
             learning.train()
-            return float(total / rows.counts.sum())
+            return found
 
         learning.train()
-        check = None if held is None else partial(validate, held)
-        run = train(loss, phases, batches, Recipe(steps, float(rate)), check, [model, guide])
+        run = train(loss, phases, batches, Recipe(steps, rate), scores, [model, guide])
         learning.eval()
         self.n_iter_ = math.ceil(run.checks[-1].step / len(batches))
         self.converged_, self.eager_because_ = run.converged, run.eager_because

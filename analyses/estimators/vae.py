@@ -15,7 +15,7 @@ from ...inference.svi import Phase
 from ...ppl_models.data import Batch
 from ...ppl_models.decoders import Likelihoods
 from ...ppl_models.encoders import NewEncoder
-from ...ppl_models.errors import InputError, whole
+from ...ppl_models.errors import number, whole
 from ...ppl_models.guides import GUIDES
 from ...ppl_models.likelihoods import FixedGaussian
 from ...ppl_models.priors import PRIORS
@@ -52,6 +52,7 @@ class VAE(NetworkEstimator, DensityEstimator):
         batch_size: int | str = "auto",
         learning_rate: float | str = "auto",
         validation_fraction: float | str = "auto",
+        blank_fraction: float | str = "auto",
         scale: bool = True,
         column_types: ColumnTypes = None,
         random_state: Any = None,
@@ -62,7 +63,8 @@ class VAE(NetworkEstimator, DensityEstimator):
         self.hidden, self.network = hidden, network
         self.draws, self.score_draws, self.schedule = draws, score_draws, schedule
         self.max_epochs, self.batch_size = max_epochs, batch_size
-        self.learning_rate, self.validation_fraction = learning_rate, validation_fraction
+        self.learning_rate = learning_rate
+        self.validation_fraction, self.blank_fraction = validation_fraction, blank_fraction
         self.scale, self.column_types = scale, column_types
         self.random_state, self.device = random_state, device
 
@@ -86,9 +88,7 @@ class VAE(NetworkEstimator, DensityEstimator):
         return Elbo(whole(self.draws, "draws"))
 
     def _likelihoods(self) -> Likelihoods:
-        if not isinstance(self.noise, int | float) or not self.noise > 0:
-            raise InputError(f"noise must be a positive number, not {self.noise!r}.")
-        fixed = partial(FixedGaussian, sd=self.noise)
+        fixed = partial(FixedGaussian, sd=number(self.noise, "noise", positive=True))
         usual = super()._likelihoods()
         return {kind: fixed if new is FixedGaussian else new for kind, new in usual.items()}
 

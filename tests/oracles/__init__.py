@@ -1,0 +1,1 @@
+"""Answers that the package did not compute."""
