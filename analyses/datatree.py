@@ -48,8 +48,9 @@ def estimator_tree(estimator: Estimator, X: Any, draws: int) -> DataTree:
         dims={name: ["row", "pixel"][: values.ndim] for name, values in observed.items()},
         coords={"row": np.arange(batch.n_rows)},
     )
-    latent = dict(zip(tree["posterior"]["z"].dims[2:], ["row", "latent"], strict=False))
-    tree["posterior"] = tree["posterior"].to_dataset().rename(latent)
+    posterior = tree["posterior"].to_dataset()
+    latent = dict(zip(posterior["z"].dims[2:], ["row", "latent"], strict=False))
+    tree["posterior"] = posterior.rename(latent)
     for name, column in zip(variable_names(schema.fitted), schema.fitted, strict=True):
         if name in observed:
             levels = next(c.levels for c in schema.columns if c.name == column)

@@ -74,8 +74,8 @@ def maximise(moments: Moments, start: Factors, floor: Tensor, ratios: Tensor | N
         whitened = covariance / sd / sd.T
         values, vectors = _leading_eigenpairs(whitened, span / sd)
         span, signal = vectors * sd, (values[:k] - 1).relu()
-        value = noise.log().sum() + whitened.trace() + (signal.log1p() - signal).sum()
-        value = float(value + columns * math.log(2 * math.pi)) / 2
+        fit = noise.log().sum() + whitened.trace() + (signal.log1p() - signal).sum()
+        value = float(fit + columns * math.log(2 * math.pi)) / 2
         if value < best[0]:
             best = value, Factors(moments.mean, span[:, :k] * signal.sqrt(), noise, (-value,))
         slope = (1 - whitened.diagonal() + vectors[:, :k].square() @ signal) / 2
@@ -85,10 +85,9 @@ def maximise(moments: Moments, start: Factors, floor: Tensor, ratios: Tensor | N
     low, high, first = floor, covariance.diagonal().maximum(floor), start.noise
     if ratios is not None:
         low, high, first = (low / ratios).min(), (high / ratios).max(), (first / ratios).min()
-    low, high, first = (np.atleast_1d(part.log().cpu().numpy()) for part in (low, high, first))
+    limits = torch.stack([low, high, first.clamp(low, high)], -1).view(-1, 3).log().cpu().numpy()
     options = {"ftol": 1e-11, "gtol": 1e-6, "maxiter": 200}
-    bounds = np.stack([low, high], 1)
-    minimize(cost, first.clip(low, high), jac=True, bounds=bounds, options=options)
+    minimize(cost, limits[:, 2], jac=True, bounds=limits[:, :2], options=options)
     return best[1]
 
 

@@ -1,6 +1,7 @@
 """Start a VAE or an autoencoder as probabilistic PCA, so that training only adds the curvature."""
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -18,7 +19,7 @@ LEAST_NOISE = 0.02  # of the mean variance; a sharper start leaves the first ste
 @torch.no_grad()
 def start_linear(model: Model, guide: nn.Module, batch: Batch) -> None:
     """Set both shortcuts for the Gaussian columns. A pair that has none is left as it is."""
-    decoder = model.decoder
+    decoder: Any = model.decoder
     if not isinstance(guide, Guide) or not isinstance(decoder.network, ShortcutMLP):
         return
     blocks, inputs, encoding = decoder.blocks, guide.encoder.inputs, guide.encoder.network
@@ -54,7 +55,7 @@ def start_linear(model: Model, guide: nn.Module, batch: Batch) -> None:
     encoding.shortcut.weight.mul_(0.1)[:k, chosen] = mean_map
     sd = torch.ones_like(spread[: guide.latent])
     sd[:k] = (noise / (signal + noise)).sqrt()
-    encoding.head.bias.copy_(guide.describe(sd))
+    encoding.head.bias.copy_(guide.describe(sd))  # type: ignore[arg-type]
 
 
 def _worthwhile(variances: Tensor, most: int, rows: int, columns: int) -> int:

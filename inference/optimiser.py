@@ -10,10 +10,10 @@ CLIP = 3.0  # a gradient may be this many times as long as the recent ones
 
 
 class FlatAdam:
-    """AdamW with adaptive clipping. It also keeps a running average of the parameters."""
+    """Adam with adaptive clipping. It also keeps a running average of the parameters."""
 
-    def __init__(self, parameters: Sequence[Tensor], weight_decay: float) -> None:
-        self.parameters, self.weight_decay = parameters, weight_decay
+    def __init__(self, parameters: Sequence[Tensor]) -> None:
+        self.parameters = parameters
         self.values = torch.cat([p.detach().flatten() for p in parameters])
         pieces = self.values.split([p.numel() for p in parameters])
         for parameter, piece in zip(parameters, pieces, strict=True):
@@ -35,13 +35,16 @@ class FlatAdam:
             gradient, length = gradient * (limit / length), limit
         self.usual_length = 0.9 * self.usual_length + 0.1 * length if self.steps > 1 else length
         torch._fused_adamw_(
-            *([part] for part in (self.values, gradient, self.first, self.second)),
+            [self.values],
+            [gradient],
+            [self.first],
+            [self.second],
             [],
             [self.count.fill_(self.steps)],
             lr=rate,
             beta1=0.9,
             beta2=0.99,
-            weight_decay=self.weight_decay,
+            weight_decay=0.0,
             eps=1e-8,
             amsgrad=False,
             maximize=False,

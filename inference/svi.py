@@ -53,7 +53,6 @@ class Recipe:
 
     steps: int
     learning_rate: float = 3e-3
-    weight_decay: float = 0.0
     patience: int = 8  # checks without a better validation score before stopping
 
     def rate(self, step: int) -> float:
@@ -90,7 +89,7 @@ def train(
     Without `scores`, the training score is minus the loss since the last check.
     `owners` are the modules and functions behind the loss.
     """
-    optimisers = [FlatAdam(phase.parameters, recipe.weight_decay) for phase in phases]
+    optimisers = [FlatAdam(phase.parameters) for phase in phases]
     replays = [Replay(_with_gradient(loss, optimiser), owners) for optimiser in optimisers]
     if recipe.steps < FEWEST_TO_RECORD:
         for replay in replays:
@@ -102,7 +101,7 @@ def train(
     done = optimisers[0].values.new_zeros(())
     buffers = [b for owner in owners if isinstance(owner, torch.nn.Module) for b in owner.buffers()]
     state = [optimiser.values for optimiser in optimisers] + buffers
-    run, kept = Run(), []
+    run, kept = Run(), list[Tensor]()
 
     with threads(max(1, size // SMALL)):
         for _ in track(range(math.ceil(recipe.steps / between)), "Training"):

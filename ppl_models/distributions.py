@@ -89,7 +89,7 @@ class Flowed(TorchDistribution):
     @property
     def mean(self) -> Tensor:
         """By quasi-Monte Carlo on fixed, mirrored points, so a row always gets the same code."""
-        points = torch.quasirandom.SobolEngine(*self.event_shape, scramble=True, seed=0).draw(32)
+        points = torch.quasirandom.SobolEngine(self.loc.shape[-1], scramble=True, seed=0).draw(32)
         noise = torch.special.ndtri(torch.cat([points, 1 - points]).clamp(1e-6, 1 - 1e-6))
         shaped = (self.transform(point.expand_as(self.loc)) for point in noise.to(self.loc))
         return self.loc + self.scale * sum(shaped) / len(noise)

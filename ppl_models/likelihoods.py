@@ -147,7 +147,7 @@ class Bernoulli(Likelihood):
 class Categorical(Likelihood):
     """P(x = l) = softmax(h)_l."""
 
-    kinds = ("categorical", "ordinal", "binary")
+    kinds: ClassVar[tuple[str, ...]] = ("categorical", "ordinal", "binary")
 
     def __init__(self, features: Sequence[Feature]) -> None:
         super().__init__(features)

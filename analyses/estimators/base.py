@@ -82,7 +82,7 @@ class Estimator(TransformerMixin, BaseEstimator):
         batch = batch._replace(weights=None if weights is None else torch.from_numpy(weights))
         with isolated(fitted.seed_):
             fitted._fit(batch.to(device_from(self.device), self._dtype))
-        vars(self).update(vars(fitted))
+        self.__dict__.update(vars(fitted))
         return self
 
     def transform(self, X: Any) -> Any:

@@ -135,7 +135,9 @@ class NetworkEstimator(Estimator):
         return self.offset_
 
     def _size(self, batch: Batch) -> Size:
-        return Size(*batch.values.shape, images=self.schema_.image_shape is not None)
+        return Size(
+            batch.n_rows, batch.values.shape[1], images=self.schema_.image_shape is not None
+        )
 
     def _train(
         self, phases: list[Phase], objective: Elbo, batch: Batch, frozen: bool = False
