@@ -123,7 +123,7 @@ def readings(subject: Subject) -> Iterator[Block]:
                 for n, p in inexact.items()
             ],
             "Right of the line, the guide's tails are too light for importance sampling. "
-            "One row's k̂ is noisy, so judge the bulk.",
+            "One row's k̂ is noisy, so judge the bulk. Values off the axis count at its ends.",
         )
 
 

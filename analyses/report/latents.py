@@ -7,7 +7,6 @@ import pandas as pd
 from sklearn.metrics import adjusted_mutual_info_score, adjusted_rand_score
 
 from ..estimators.autoencoders import Autoencoder
-from ..estimators.factor import FactorModel
 from ..estimators.mixture import GaussianMixture
 from . import findings
 from .blocks import Block, Gallery, Panel, Table
@@ -20,21 +19,23 @@ IMAGES_IN_A_ROW, ROWS_OF_SAMPLES = 8, 3
 def latent_space(subject: Subject) -> Iterator[Block]:
     rows, panels = subject.plotted, []
     labels = None if subject.labels is None else subject.labels[rows.index]
+    values = subject.schema.encode(rows).values.numpy()
+    # Levels and counts are not scaled, and would otherwise outweigh the other columns.
+    discrete = [feature.discrete for feature in subject.schema.features]
+    values[:, discrete] /= values[:, discrete].std(0).clip(1)
     for name, model in subject.models.items():
         if not isinstance(model, GaussianMixture):
             codes = model.transform(rows)
             yield Table(f"codes_{name}", codes.rename_axis("row"))
-            if isinstance(model, FactorModel) and model.n_components_ > 2:
-                codes = codes.to_numpy() @ _strengths(model)
-            panels.append(Panel.of(plot_latent(codes, labels, name), f"The codes of {name}."))
+            figure = plot_latent(codes, labels, name, values)
+            panels.append(Panel.of(figure, f"The codes of {name}."))
     if panels:
         colour = "" if labels is None else f", coloured by '{labels.name}'"
         yield Gallery(
             panels,
             f"The mean code of {subject.describe(rows)}{colour}. Rows that lie together look alike "
-            "to the model. Codes with more than two dimensions are shown along their two principal "
-            "axes (factors are first weighted by their loadings), so groups that overlap here may "
-            "part in another direction.",
+            "to the model. Codes with more than two dimensions are shown along the two directions "
+            "that vary most with the data, so groups that overlap here may part in another.",
         )
 
 
@@ -102,11 +103,3 @@ def images(subject: Subject) -> Iterator[Block]:
             " An autoencoder decodes draws from a Gaussian fitted to its codes, with no noise."
         )
     yield Gallery(panels, caption)
-
-
-def _strengths(model: FactorModel) -> np.ndarray:
-    """A root of WᵀW in scaled units. Factors spread equally, so only W says which ones matter."""
-    scales = pd.Series(model.schema_.scales.numpy(), model.schema_.fitted)
-    loadings = model.loadings_.div(scales[model.loadings_.index], axis=0)
-    _, strengths, axes = np.linalg.svd(loadings, full_matrices=False)
-    return np.asarray(axes.T * strengths)

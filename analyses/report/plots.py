@@ -101,17 +101,23 @@ def plot_training(model: Estimator, title: str | None = None) -> Figure:
 def plot_khat(khat: Any, title: str = "") -> Figure:
     """The spread of Pareto k̂ over rows. Values beyond the axis are counted at its ends."""
     figure, axes = new_plot(title, "Pareto k̂ (no unit)", "rows", 2.4)
-    edges = np.linspace(-0.5, 2.0, 26)
-    values = np.nan_to_num(np.asarray(khat, dtype=float), nan=np.inf).clip(edges[0], edges[-1])
-    axes.hist(values, edges.tolist(), color=BLUE, rwidth=0.9)
+    values = np.asarray(khat, dtype=float)
+    low, high = -0.5, min(10.0, np.ceil(values[np.isfinite(values)].max(initial=2.0)))
+    shown = np.nan_to_num(values, nan=high).clip(low, high)
+    axes.hist(shown, bins=25, range=(low, high), color=BLUE, rwidth=0.9)
     axes.axvline(RELIABLE, color=ORANGE, linestyle="--")
     axes.yaxis.set_major_locator(MaxNLocator(5, integer=True))
     return figure
 
 
-def plot_latent(codes: Any, labels: Any = None, title: str = "") -> Figure:
-    """Codes from `transform` as points, along their two principal axes if there are more."""
-    points, x, y = _plane(np.asarray(codes, dtype=float))
+def plot_latent(codes: Any, labels: Any = None, title: str = "", values: Any = None) -> Figure:
+    """Codes from `transform` as points. More than two dimensions are projected on a plane.
+
+    It is the plane that covaries most with the rows' scaled `values`, or else the plane in which
+    the codes spread most. That one is arbitrary when a prior makes them spread equally.
+    """
+    codes = np.asarray(codes, dtype=float)
+    points, x, y = _plane(codes, codes if values is None else np.asarray(values, dtype=float))
     figure, axes = new_plot(title, x, y, height=3.1 if labels is None else 3.6)
     style: dict[str, Any] = {"s": 16 if len(points) < 500 else 6, "alpha": 0.75, "linewidths": 0}
     if labels is None:
@@ -156,7 +162,7 @@ def plot_images(
     return figure
 
 
-def _plane(codes: np.ndarray) -> tuple[np.ndarray, str, str]:
+def _plane(codes: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, str, str]:
     """The codes as points in a plane, and the names of its axes."""
     rows, dimensions = codes.shape
     if dimensions == 1:
@@ -164,8 +170,9 @@ def _plane(codes: np.ndarray) -> tuple[np.ndarray, str, str]:
     if dimensions == 2:
         return codes, "z1", "z2"
     centred = codes - codes.mean(0)
-    axes = np.linalg.eigh(centred.T @ centred).eigenvectors[:, :-3:-1]
-    return centred @ axes, f"principal axis 1 of z ({dimensions} dimensions)", "principal axis 2"
+    covariance = centred.T @ values
+    axes = np.linalg.eigh(covariance @ covariance.T).eigenvectors[:, :-3:-1]
+    return centred @ axes, f"direction 1 in z ({dimensions} dimensions)", "direction 2"
 
 
 def _scatter_groups(

@@ -61,6 +61,14 @@ def test_many_dimensions_are_drawn_along_their_principal_axes():
     assert_allclose(np.abs(points), np.abs(u * s)[:, :2], atol=1e-10)
 
 
+def test_codes_that_spread_equally_are_drawn_along_the_directions_that_matter():
+    noise = np.random.default_rng(0).normal(size=(50, 4))
+    codes = np.linalg.qr(noise - noise.mean(0)).Q
+    figure = statenc.plot_latent(codes, values=7 + codes * [1, 9, 0.1, 3])
+    points = figure.axes[0].collections[0].get_offsets()
+    assert_allclose(np.abs(points), np.abs(codes[:, [1, 3]]), atol=1e-10)
+
+
 def test_distances():
     rng = np.random.default_rng(0)
     real, simulated = rng.poisson(3, 50) / 7, rng.poisson(4, (3, 50)) / 7
