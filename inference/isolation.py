@@ -6,6 +6,8 @@ from contextlib import AbstractContextManager, contextmanager
 import pyro
 import torch
 
+from ..ppl_models.story import REGISTER
+
 
 @contextmanager
 def isolated(seed: int = 0) -> Iterator[None]:
@@ -14,7 +16,11 @@ def isolated(seed: int = 0) -> Iterator[None]:
         torch.default_generator.manual_seed(seed)
         for gpu in _gpus():
             torch.cuda.default_generators[gpu].manual_seed(seed)
-        yield
+        token = REGISTER.set(False)
+        try:
+            yield
+        finally:
+            REGISTER.reset(token)
 
 
 def same_noise() -> AbstractContextManager[None]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from contextvars import ContextVar
 
 import pyro
 from pyro import poutine
@@ -9,13 +10,14 @@ from torch import Tensor, nn
 from torch.distributions import Distribution
 
 ROWS = "rows"  # the plate over rows, on batch dimension −1
+REGISTER = ContextVar("register", default=True)  # off in our own loops, which need no store
 
 
 @contextmanager
 def rows(owner: nn.Module, n: int, weights: Tensor | None) -> Iterator[None]:
     """The plate of weighted rows, with the owner's parameters made known to Pyro's `SVI`."""
     # Pyro keys parameters by name, so under a fixed name a second model would never train.
-    if (first := next(owner.parameters(), None)) is not None:
+    if REGISTER.get() and (first := next(owner.parameters(), None)) is not None:
         pyro.module(f"{type(owner).__name__}{id(first):x}", owner)
     scale = nullcontext() if weights is None else poutine.scale(scale=weights)
     with pyro.plate(ROWS, n, dim=-1), scale:

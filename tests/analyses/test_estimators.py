@@ -1,6 +1,7 @@
 """What every estimator must do."""
 
 import json
+import pickle
 import random
 import subprocess
 import sys
@@ -94,6 +95,11 @@ def test_a_loaded_model_is_whole(fitted, tmp_path, name):
     assert loaded.get_params() == fitted[name].get_params()
     pd.testing.assert_frame_equal(loaded.history_, fitted[name].history_)
     pd.testing.assert_frame_equal(loaded.sample(9), fitted[name].sample(9))
+
+
+@each
+def test_joblib_can_pickle_a_fit(fitted, penguins, name):
+    assert pickle.loads(pickle.dumps(fitted[name])).score(penguins) == fitted[name].score(penguins)
 
 
 def test_a_damaged_or_newer_model_is_refused(fitted, tmp_path):
