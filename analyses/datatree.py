@@ -37,7 +37,7 @@ def estimator_tree(estimator: Estimator, X: Any, draws: int) -> DataTree:
             )
 
     z = estimator._per_row(latents, batch).movedim(0, 1).numpy()
-    simulated = estimator.to_batch(estimator.sample(draws * batch.n_rows, estimator.seed_))
+    simulated = schema.encode(as_frame(estimator.sample(draws * batch.n_rows, estimator.seed_)))
     observed = _variables(estimator, schema.encode(as_frame(X)), ())
     tree = from_dict(
         {

@@ -14,7 +14,6 @@ from oracles.mixtures import (
     random_mixture,
     simulate,
 )
-from statenc.inference.isolation import isolated
 from statenc.ppl_models import mixture
 from statenc.ppl_models.covariances import STRUCTURES
 from statenc.ppl_models.mixture import BayesEncoder
@@ -24,7 +23,8 @@ structures = pytest.mark.parametrize("covariance", STRUCTURES)
 
 @pytest.fixture(autouse=True)
 def private_store():
-    with isolated(), pyro.validation_enabled():
+    with pyro.get_param_store().scope(), pyro.validation_enabled():
+        torch.manual_seed(0)
         yield
 
 
