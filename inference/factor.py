@@ -7,10 +7,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 from scipy.optimize import minimize
+from threadpoolctl import threadpool_limits
 from torch import Tensor
 
 from ..ppl_models.data import Batch
 from ..ppl_models.linear import linear_posterior
+from .isolation import threads
 
 MOST_PASSES = 500
 TOLERANCE = 1e-9  # nats per row and column
@@ -87,7 +89,9 @@ def maximise(moments: Moments, start: Factors, floor: Tensor, ratios: Tensor | N
         low, high, first = (low / ratios).min(), (high / ratios).max(), (first / ratios).min()
     limits = torch.stack([low, high, first.clamp(low, high)], -1).view(-1, 3).log().cpu().numpy()
     options = {"ftol": 1e-11, "gtol": 1e-6, "maxiter": 200}
-    minimize(cost, limits[:, 2], jac=True, bounds=limits[:, :2], options=options)
+    # SciPy's idle threads would spin against torch's.
+    with threadpool_limits(1, "blas"), threads(columns**2 * k):
+        minimize(cost, limits[:, 2], jac=True, bounds=limits[:, :2], options=options)
     return best[1]
 
 

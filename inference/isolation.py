@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager, contextmanager
 
 import pyro
 import torch
+from torch import nn
 
 from ..ppl_models.story import REGISTER
 
@@ -28,10 +29,16 @@ def same_noise() -> AbstractContextManager[None]:
     return torch.random.fork_rng(_gpus())
 
 
+def threads_for(rows: int, *networks: nn.Module) -> AbstractContextManager[None]:
+    """Use only as many threads as a pass of `rows` through the networks can keep busy."""
+    return threads(rows * sum(p.numel() for network in networks for p in network.parameters()))
+
+
 @contextmanager
-def threads(count: int) -> Iterator[None]:
+def threads(products: int) -> Iterator[None]:
+    """On small steps threads cost more to wake than they save, far more on a busy machine."""
     before = torch.get_num_threads()
-    torch.set_num_threads(min(count, before))
+    torch.set_num_threads(max(1, min(before, products // 2_000_000)))
     try:
         yield
     finally:

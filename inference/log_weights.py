@@ -13,7 +13,7 @@ from pyro.poutine.util import site_is_subsample
 from torch import Tensor
 
 from ..ppl_models.data import Batch
-from ..ppl_models.story import ROWS
+from ..ppl_models.story import ROWS, Posterior
 from .noise import RowNoise
 from .psis import effective_sample_size, pareto_khat
 
@@ -74,21 +74,28 @@ def draw(
     return poutine.trace(poutine.replay(plate(model), proposed)).get_trace(*args), proposed
 
 
-def row_chunks(batch: Batch, draws: int) -> Iterator[Batch]:
+def pieces(batch: Batch, draws: int) -> Iterator[slice]:
+    """Split the rows so that `draws` for each take a bounded amount of memory."""
     width = max(64, batch.values.shape[1])  # a narrow table still has hidden layers
-    return batch.chunks(max(1, CELLS_AT_ONCE // (min(draws, DRAWS_AT_ONCE) * width)))
+    size = max(1, CELLS_AT_ONCE // max(draws, min(draws, DRAWS_AT_ONCE) * width))
+    return (slice(start, start + size) for start in range(0, batch.n_rows, size))
 
 
 @torch.no_grad()
 def row_terms(
-    model: Program, guide: Program, batch: Batch, draws: int, seed: int
+    model: Program, guide: Posterior, batch: Batch, draws: int, seed: int
 ) -> Iterator[Terms]:
     """The terms for a few rows at a time. A row's draws are seeded from its content."""
     sizes = [min(DRAWS_AT_ONCE, draws - done) for done in range(0, draws, DRAWS_AT_ONCE)]
-    for chunk in row_chunks(batch, draws):
+    for rows in pieces(batch, draws):
+        chunk, proposal = batch.take(rows), guide.for_rows(rows)
         noise = RowNoise(chunk, seed)
-        parts = [read_terms(*draw(model, guide, chunk, size, noise)) for size in sizes]
+        parts = [read_terms(*draw(model, proposal, chunk, size, noise)) for size in sizes]
         yield Terms(*(torch.cat(term) for term in zip(*parts, strict=True)))
+
+
+def row_elbo(model: Program, guide: Posterior, batch: Batch, draws: int, seed: int) -> Tensor:
+    return torch.cat([t.log_weights.mean(0) for t in row_terms(model, guide, batch, draws, seed)])
 
 
 def log_mean_exp(log_weights: Tensor) -> Tensor:
@@ -118,7 +125,12 @@ class Readings:
 
 
 def measure(
-    model: Program, guide: Program, batch: Batch, draws: int, seed: int, exact: Tensor | None = None
+    model: Program,
+    guide: Posterior,
+    batch: Batch,
+    draws: int,
+    seed: int,
+    exact: Tensor | None = None,
 ) -> Readings:
     """Read a guide's quality off its log weights, against the `exact` log p(x) if known."""
 

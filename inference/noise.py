@@ -18,23 +18,43 @@ def row_seeds(batch: Batch, seed: int) -> list[int]:
     return ((bits @ keys[1:] + keys[0]) >> np.uint64(32)).tolist()
 
 
-class RowNoise(TorchFunctionMode):
-    """Fills normal and uniform noise of shape (draws, rows, ...) from each row's own stream.
+class Noise(TorchFunctionMode):
+    """Takes over normal and uniform noise of shape (draws, rows, ...).
 
     Every reparameterised Gaussian and flow starts from such noise, so this serves any guide.
     """
 
-    def __init__(self, batch: Batch, seed: int) -> None:
+    def __init__(self, rows: int) -> None:
         super().__init__()
-        self.streams = [torch.Generator().manual_seed(key) for key in row_seeds(batch, seed)]
+        self.rows = rows
+
+    def fill(self, func: Any, out: Tensor) -> Tensor:
+        raise NotImplementedError
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         fills = func in (Tensor.normal_, Tensor.uniform_) and len(args) == 1 and not kwargs
-        if not fills or args[0].shape[1:2] != (len(self.streams),):
-            return func(*args, **(kwargs or {}))
-        by_row = args[0].transpose(0, 1)
-        noise = torch.empty(by_row.shape)
+        if fills and args[0].ndim > 2 and args[0].shape[1] == self.rows:
+            return args[0].copy_(self.fill(func, args[0]))
+        return func(*args, **(kwargs or {}))
+
+
+class RowNoise(Noise):
+    """Each row draws from a stream of its own."""
+
+    def __init__(self, batch: Batch, seed: int) -> None:
+        super().__init__(batch.n_rows)
+        self.streams = [torch.Generator().manual_seed(key) for key in row_seeds(batch, seed)]
+
+    def fill(self, func: Any, out: Tensor) -> Tensor:
+        noise = torch.empty(out.transpose(0, 1).shape)
         for row, stream in zip(noise, self.streams, strict=True):
             func(row, generator=stream)
-        by_row.copy_(noise)
-        return args[0]
+        return noise.transpose(0, 1)
+
+
+class SharedNoise(Noise):
+    """All rows get the same draws, in mirrored pairs. Fit for optimising, not for measuring."""
+
+    def fill(self, func: Any, out: Tensor) -> Tensor:
+        half = func(out.new_empty((len(out) + 1) // 2, 1, *out.shape[2:]))
+        return torch.cat([half, -half if func is Tensor.normal_ else 1 - half])[: len(out)]

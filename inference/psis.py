@@ -28,7 +28,7 @@ def pareto_khat(log_weights: Tensor) -> Tensor:
     tail = (top - top[:, :1]).exp()
     excess = (tail[:, :-1] - tail[:, -1:]).flip(1)
     khat = torch.cat([_shape(part) for part in excess.split(256)])  # a cache's worth at a time
-    rounding = 1e-6 + 16 * torch.finfo(log_weights.dtype).eps * top[:, 0].abs()
+    rounding = 1e-3 + 16 * torch.finfo(log_weights.dtype).eps * top[:, 0].abs()
     khat = khat.nan_to_num(math.inf, math.inf)
     khat = khat.masked_fill(top[:, 0] - log_weights.amin(0) < rounding, -math.inf)
     return khat.masked_fill(log_weights.isnan().any(0), math.nan)

@@ -11,16 +11,15 @@ import torch
 from torch import Tensor
 
 from ..ppl_models.errors import FitError
-from .isolation import same_noise, threads
+from .isolation import same_noise
 from .optimiser import FlatAdam
 from .progress import track
 from .replay import Replay
 
 Loss = Callable[..., Tensor]  # of the share of training done, then a batch's tensors
-Scores = Callable[[], tuple[float, float]]  # on training and on validation rows; NaN if none
+Scores = Callable[[], tuple[float, float, float]]  # those of a `Check`
 CHECKS = 40  # how often a run is looked at
 FEWEST_TO_RECORD = 100  # steps; a recording costs about as much
-SMALL = 20_000  # parameters; below it, threads cost more to wake than they save
 
 
 class Batches(Protocol):
@@ -53,7 +52,8 @@ class Recipe:
 
     steps: int
     learning_rate: float = 3e-3
-    patience: int = 8  # checks without a better validation score before stopping
+    patience: int = 8  # checks without a better criterion before stopping
+    grace: float = 0.0  # the share of the steps before any state may be kept
 
     def rate(self, step: int) -> float:
         warm_up = min(100, self.steps / 10)
@@ -65,7 +65,8 @@ class Check(NamedTuple):
 
     step: int
     train: float
-    validation: float
+    validation: float = math.nan
+    criterion: float = math.nan  # the objective on the validation rows, which picks the state
 
 
 @dataclass
@@ -84,7 +85,7 @@ def train(
     scores: Scores | None = None,
     owners: Sequence[Any] = (),
 ) -> Run:
-    """Minimise `loss`, and leave the parameters at their best validation score, or their last.
+    """Minimise `loss`, and leave the parameters at their best criterion, or their last.
 
     Without `scores`, the training score is minus the loss since the last check.
     `owners` are the modules and functions behind the loss.
@@ -97,41 +98,39 @@ def train(
     turns = cycle(i for i, phase in enumerate(phases) for _ in range(phase.steps))
     steps = zip(range(recipe.steps), turns, chain.from_iterable(repeat(batches)), strict=False)
     between = max(10, math.ceil(recipe.steps / CHECKS))
-    size = sum(optimiser.values.numel() for optimiser in optimisers)
     done = optimisers[0].values.new_zeros(())
     buffers = [b for owner in owners if isinstance(owner, torch.nn.Module) for b in owner.buffers()]
     state = [optimiser.values for optimiser in optimisers] + buffers
     run, kept = Run(), list[Tensor]()
 
-    with threads(max(1, size // SMALL)):
-        for _ in track(range(math.ceil(recipe.steps / between)), "Training"):
-            losses = []
-            for step, turn, batch in islice(steps, between):
-                value, gradient = replays[turn](done.fill_(step / recipe.steps), *batch)
-                optimisers[turn].step(gradient, recipe.rate(step))
-                losses.append(value)
-            score = -float(torch.stack(losses).mean())
-            if not math.isfinite(score) or not all(o.values.isfinite().all() for o in optimisers):
-                raise FitError(
-                    f"The loss stopped being finite by step {step + 1}; "
-                    "lower the learning rate, or look for extreme values in the data."
-                )
-            with ExitStack() as stack:
-                for optimiser in optimisers:
-                    stack.enter_context(optimiser.averaged())
-                run.checks.append(
-                    Check(step + 1, *(_look(scores) if scores else (score, math.nan)))
-                )
-                if not kept or not run.checks[-1].validation <= run.checks[run.best].validation:
-                    run.best, kept = len(run.checks) - 1, [tensor.clone() for tensor in state]
-            if len(run.checks) - 1 - run.best >= recipe.patience:
-                break
+    for _ in track(range(math.ceil(recipe.steps / between)), "Training"):
+        losses = []
+        for step, turn, batch in islice(steps, between):
+            value, gradient = replays[turn](done.fill_(step / recipe.steps), *batch)
+            optimisers[turn].step(gradient, recipe.rate(step))
+            losses.append(value)
+        score = -float(torch.stack(losses).mean())
+        if not math.isfinite(score) or not all(o.values.isfinite().all() for o in optimisers):
+            raise FitError(
+                f"The loss stopped being finite by step {step + 1}; "
+                "lower the learning rate, or look for extreme values in the data."
+            )
+        with ExitStack() as stack:
+            for optimiser in optimisers:
+                stack.enter_context(optimiser.averaged())
+            run.checks.append(Check(step + 1, *_look(scores)) if scores else Check(step + 1, score))
+            best = run.checks[run.best]
+            provisional = not kept or best.step < recipe.grace * recipe.steps
+            if provisional or not run.checks[-1].criterion <= best.criterion:
+                run.best, kept = len(run.checks) - 1, [tensor.clone() for tensor in state]
+        if len(run.checks) - 1 - run.best >= recipe.patience:
+            break
 
-    for tensor, best in zip(state, kept, strict=True):
-        tensor.copy_(best)
+    for tensor, copy in zip(state, kept, strict=True):
+        tensor.copy_(copy)
     for optimiser in optimisers:
         optimiser.release()
-    curve = [c.train if math.isnan(c.validation) else c.validation for c in run.checks]
+    curve = [c.train if math.isnan(c.criterion) else c.criterion for c in run.checks]
     run.converged = _has_levelled(curve)
     run.eager_because = next((r.eager_because for r in replays if r.eager_because), None)
     return run
@@ -146,7 +145,7 @@ def _with_gradient(loss: Loss, optimiser: FlatAdam) -> Callable[..., tuple[Tenso
     return step
 
 
-def _look(scores: Scores) -> tuple[float, float]:
+def _look(scores: Scores) -> tuple[float, float, float]:
     with same_noise(), torch.no_grad():
         torch.default_generator.manual_seed(0)  # the same draws at every check
         return scores()

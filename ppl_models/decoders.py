@@ -102,9 +102,9 @@ class Decoder(nn.Module):
     def start(self, batch: Batch) -> None:
         """Begin near the fit of each column alone, by the bias of the network's last layer."""
         outputs = self.blocks.start(batch)
-        head = getattr(self.network, "head", self.network)
-        if isinstance(head, nn.Linear) and head.bias is not None:
-            head.bias.data.copy_(outputs)
+        bias = getattr(getattr(self.network, "head", self.network), "bias", None)
+        if bias is not None and bias.shape == outputs.shape:
+            bias.data.copy_(outputs)
 
     def forward(self, z: Tensor, mask: Tensor | None = None) -> Cells:
         outputs = self.network(z.reshape(-1, z.shape[-1]))  # a network sees a plain matrix

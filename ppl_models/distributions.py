@@ -7,6 +7,7 @@ import pyro.distributions as dist
 import torch
 from pyro.distributions import TorchDistribution, constraints
 from torch import Tensor
+from torch.nn.functional import one_hot
 
 
 class Normal(dist.Normal):
@@ -93,3 +94,56 @@ class Flowed(TorchDistribution):
         noise = torch.special.ndtri(torch.cat([points, 1 - points]).clamp(1e-6, 1 - 1e-6))
         shaped = (self.transform(point.expand_as(self.loc)) for point in noise.to(self.loc))
         return self.loc + self.scale * sum(shaped) / len(noise)
+
+
+class NormalMixture(TorchDistribution):
+    """Σ_k π_k N(μ_k, diag σ_k²). Its label cannot be reparameterised; see `Stratified`."""
+
+    arg_constraints: ClassVar[dict[str, Any]] = {}
+    support = constraints.real_vector
+
+    def __init__(self, logits: Tensor, loc: Tensor, scale: Tensor) -> None:
+        self.logits, self.loc, self.scale = logits.log_softmax(-1), loc, scale
+        super().__init__(loc.shape[:-2], loc.shape[-1:], validate_args=False)
+
+    def expand(self, batch_shape: Any, _instance: Any = None) -> "NormalMixture":
+        return type(self)(self.logits, self.loc.expand(*batch_shape, -1, -1), self.scale)
+
+    def log_prob(self, z: Tensor) -> Tensor:
+        each = Normal(self.loc, self.scale).log_prob(z[..., None, :]).sum(-1)
+        return (self.logits + each).logsumexp(-1)
+
+    def _from_component(self, chosen: Tensor) -> Tensor:
+        loc, scale = ((chosen[..., None] * part).sum(-2) for part in (self.loc, self.scale))
+        return loc + scale * torch.empty_like(loc).normal_()
+
+    @torch.no_grad()
+    def sample(self, sample_shape: Any = ()) -> Tensor:
+        uniform = self.loc.new_empty(self.shape(sample_shape)[:-1] + self.logits.shape[-1:])
+        race = self.logits - (-uniform.uniform_().log()).log()  # Gumbel's trick
+        return self._from_component(one_hot(race.argmax(-1), race.shape[-1]))
+
+    @property
+    def mean(self) -> Tensor:
+        return (self.logits.exp()[..., None] * self.loc).sum(-2)
+
+
+class Stratified(NormalMixture):
+    """For a batch of (draws, rows): the components take turns, and `shares` weighs the draws.
+
+    That sums over the label, so every parameter gets a reparameterised gradient.
+    """
+
+    has_rsample = True
+
+    @property
+    def _turns(self) -> Tensor:
+        k = self.logits.shape[-1]
+        return torch.eye(k).to(self.loc).repeat(self.batch_shape[0] // k, 1)
+
+    @property
+    def shares(self) -> Tensor:
+        return self._turns @ self.logits.exp().T * (self.logits.shape[-1] / self.batch_shape[0])
+
+    def rsample(self, sample_shape: Any = ()) -> Tensor:
+        return self._from_component(self._turns[:, None])

@@ -1,17 +1,14 @@
 """Amortized guides: an encoder gives each row the parameters of one family of distributions."""
 
-from collections.abc import Callable
-
-import pyro
 import pyro.distributions as dist
 import torch
 import zuko
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import pad, softplus
 
-from .distributions import Flowed, Normal
-from .encoders import Encoder, NewEncoder
-from .story import Posterior, rows
+from .distributions import Flowed, Normal, NormalMixture
+from .encoders import NewEncoder
+from .story import Posterior
 
 
 def positive(h: Tensor) -> Tensor:
@@ -56,6 +53,28 @@ class MeanField(Guide):
         return Normal(loc, positive(scale)).to_event(1)
 
 
+class LowRank(MeanField):
+    """q(z | x) = N(μ(x), diag σ(x)² + U(x) U(x)ᵀ), where U has a few columns."""
+
+    def __init__(self, latent: int, new_encoder: NewEncoder) -> None:
+        self.rank = max(1, min(4, latent // 2))
+        super().__init__(latent, new_encoder)
+        # U and −U are the same guide, so U = 0 is a saddle to start away from.
+        self.offset = nn.Parameter(
+            torch.randn(latent, self.rank).sign() / (latent * self.rank) ** 0.5
+        )
+
+    def size(self) -> int:
+        return self.latent * (2 + self.rank)
+
+    def family(self, h: Tensor) -> dist.Distribution:
+        d = self.latent
+        loc, scale, factor = h.split([d, d, d * self.rank], -1)
+        sd = positive(scale)
+        factor = sd[..., None] * (self.offset + factor.unflatten(-1, (d, self.rank)))
+        return dist.LowRankMultivariateNormal(loc, factor, sd.square())
+
+
 class FullRank(MeanField):
     """q(z | x) = N(μ(x), L(x) L(x)ᵀ), with L lower triangular."""
 
@@ -72,6 +91,26 @@ class FullRank(MeanField):
         return dist.MultivariateNormal(loc, scale_tril=positive(scale)[..., None] * shear)
 
 
+class MixtureOfGaussians(Guide):
+    """q(z | x) = Σ_k π_k(x) N(μ_k(x), diag σ_k(x)²): it can hold several modes."""
+
+    strata = 4
+
+    def __init__(self, latent: int, new_encoder: NewEncoder) -> None:
+        super().__init__(latent, new_encoder)
+        spread = torch.randn(self.strata // 2, latent)  # components that start alike stay alike
+        self.offset = nn.Parameter(torch.cat([spread, -spread]) / spread.square().mean().sqrt())
+
+    def size(self) -> int:
+        return self.strata * (2 * self.latent + 1)
+
+    def family(self, h: Tensor) -> dist.Distribution:
+        parts = h.unflatten(-1, (self.strata, -1))
+        logits, loc, scale = parts.split([1, self.latent, self.latent], -1)
+        # Slow weights and narrow starts let each component find a mode before any is dropped.
+        return NormalMixture(logits[..., 0] / 10, loc + self.offset, positive(scale - 1))
+
+
 class Flow(MeanField):
     """q(z | x): z = μ(x) + σ(x) T(ε; c(x)), with T an inverse autoregressive flow."""
 
@@ -82,8 +121,9 @@ class Flow(MeanField):
         # In one dimension an affine flow is still a Gaussian.
         kind = zuko.flows.NSF if latent == 1 else zuko.flows.MAF
         hidden = [max(32, 2 * latent)]
+        passes = {"passes": min(latent, 4)} if latent > 1 else {}  # what an inverse costs
         self.flow = kind(
-            latent, self.context, transforms=3, hidden_features=hidden, activation=torch.nn.ELU
+            latent, self.context, transforms=3, hidden_features=hidden, activation=nn.ELU, **passes
         ).transform
         for layer in self.flow.transforms:  # start as the mean-field guide
             for parameter in layer.hyper[-1].parameters():
@@ -97,51 +137,24 @@ class Flow(MeanField):
         return Flowed(loc, positive(scale), self.flow(context))
 
 
-GUIDES: dict[str, type[Guide]] = {"mean-field": MeanField, "full-rank": FullRank, "flow": Flow}
+GUIDES: dict[str, type[Guide]] = {
+    "mean-field": MeanField,
+    "low-rank": LowRank,
+    "full-rank": FullRank,
+    "mixture": MixtureOfGaussians,
+    "flow": Flow,
+}
 
 
-class PointMass(Guide):
-    """q(z | x) = δ(f(x)): the encoder of a plain autoencoder."""
+class PerRow(Posterior):
+    """A guide's family with its own numbers `h` for each of some rows, in place of an encoder."""
 
-    def size(self) -> int:
-        return self.latent
+    def __init__(self, guide: Guide, h: Tensor) -> None:
+        super().__init__()
+        self.guide, self.h, self.strata = guide, h, guide.strata
 
-    def describe(self, sd: Tensor) -> Tensor:
-        return torch.zeros_like(sd)
+    def posterior(self, x: Tensor, mask: Tensor | None = None) -> dist.Distribution:
+        return self.guide.family(self.h)
 
-    def family(self, h: Tensor) -> dist.Distribution:
-        return dist.Delta(h, event_dim=1)
-
-
-Corruption = Callable[[Encoder, Tensor, Tensor | None, float], Tensor]  # to the network's inputs
-
-
-def add_noise(encoder: Encoder, x: Tensor, mask: Tensor | None, level: float) -> Tensor:
-    inputs = encoder.inputs(x, mask)
-    return inputs + level * torch.randn_like(inputs)
-
-
-def hide_cells(encoder: Encoder, x: Tensor, mask: Tensor | None, level: float) -> Tensor:
-    kept = torch.rand_like(x) >= level
-    return encoder.inputs(x, kept if mask is None else kept & mask)
-
-
-CORRUPTIONS: dict[str, Corruption] = {"gaussian": add_noise, "masking": hide_cells}
-
-
-class Denoising(PointMass):
-    """q(z | x) = δ(f(x̃)) for a corrupted x̃. `posterior` encodes the clean row."""
-
-    def __init__(
-        self, latent: int, new_encoder: NewEncoder, corruption: Corruption, level: float
-    ) -> None:
-        super().__init__(latent, new_encoder)
-        self.corruption, self.level = corruption, level
-
-    def forward(
-        self, x: Tensor, mask: Tensor | None = None, weights: Tensor | None = None
-    ) -> Tensor:
-        # Noise drawn by `pyro.sample` would add its density to the loss.
-        h = self.encoder.network(self.corruption(self.encoder, x, mask, self.level))
-        with rows(self, len(x), weights):
-            return pyro.sample("z", self.family(h))
+    def for_rows(self, chosen: Tensor | slice) -> "PerRow":
+        return PerRow(self.guide, self.h[chosen])

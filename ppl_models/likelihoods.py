@@ -143,6 +143,9 @@ class Bernoulli(Likelihood):
     def start(self, x: Tensor, counts: Tensor) -> Tensor:
         return (((x * counts).sum(0) + SMOOTHING) / (counts.sum(0) + 2 * SMOOTHING)).logit()
 
+    def typical(self, cells: dist.Distribution) -> Tensor:
+        return cells.mean.round()
+
 
 class Categorical(Likelihood):
     """P(x = l) = softmax(h)_l."""

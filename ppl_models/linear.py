@@ -5,7 +5,10 @@ import torch
 from torch import Tensor, nn
 
 from .decoders import Decoder
-from .story import Posterior
+from .likelihoods import FixedGaussian, Gaussian
+from .networks import MLP
+from .priors import StandardNormal
+from .story import Model, Posterior
 
 
 class Loadings(nn.Linear):
@@ -65,3 +68,13 @@ class LinearBayes(Posterior):
         offset, loadings, noise = self.moments()
         mean, covariance = linear_posterior(loadings, noise, x - offset, mask)
         return dist.MultivariateNormal(mean, scale_tril=torch.linalg.cholesky(covariance))
+
+
+def bayes_encoder(model: Model) -> LinearBayes | None:
+    """The exact posterior of a VAE, if it is linear and Gaussian throughout."""
+    prior, decoder = model.prior, model.decoder
+    if type(prior) is not StandardNormal or not isinstance(decoder, Decoder):
+        return None
+    linear = type(decoder.network) is MLP and not len(decoder.network.body)
+    gaussian = all(type(part) in (FixedGaussian, Gaussian) for part in decoder.blocks.parts)
+    return LinearBayes(len(prior.origin), decoder) if linear and gaussian else None

@@ -1,10 +1,16 @@
 """The networks inside encoders and decoders. Each maps a matrix of rows to a matrix of rows."""
 
+import math
+from collections import OrderedDict
 from collections.abc import Sequence
+from copy import deepcopy
 from itertools import pairwise
+from typing import Any
 
+import torch
 from torch import Tensor, nn
 
+from .errors import InputError
 from .layers import Linear
 
 
@@ -35,7 +41,7 @@ class ShortcutMLP(MLP):
 
 
 class Networks:
-    """A way to build both networks. Each ends in a linear layer called `head`."""
+    """A way to build both networks."""
 
     network: type[MLP] = MLP
 
@@ -53,4 +59,83 @@ class Shortcuts(Networks):
     network = ShortcutMLP
 
 
-NETWORKS: dict[str, type[Networks]] = {"mlp": Networks, "shortcut": Shortcuts}
+class Convolutions(Networks):
+    """Two strided convolutions on the image's side of each perceptron."""
+
+    def __init__(self, hidden: Sequence[int], image_shape: Sequence[int] | None) -> None:
+        if image_shape is None:
+            raise InputError("The 'conv' network needs images, of shape (n, h, w) or (n, h, w, c).")
+        super().__init__(hidden, image_shape)
+        self.shape = (*image_shape, 1)[:3]
+
+    def encoder(self, inputs: int, outputs: int) -> nn.Module:
+        return ConvEncoder(inputs, outputs, self.hidden, self.shape)
+
+    def decoder(self, inputs: int, outputs: int) -> nn.Module:
+        return ConvDecoder(inputs, outputs, self.hidden[::-1], self.shape)
+
+
+def _coarse(shape: Sequence[int]) -> tuple[int, int, int]:
+    """The channels, height and width of an image after both convolutions."""
+    return 32, math.ceil(shape[0] / 4), math.ceil(shape[1] / 4)
+
+
+class ConvEncoder(MLP):
+    def __init__(self, inputs: int, outputs: int, hidden: Sequence[int], shape: Any) -> None:
+        super().__init__(math.prod(_coarse(shape)), outputs, hidden)
+        self.shape, channels = shape, inputs // (shape[0] * shape[1])
+        first, second = nn.Conv2d(channels, 16, 3, 2, 1), nn.Conv2d(16, 32, 3, 2, 1)
+        self.convolutions = nn.Sequential(first, nn.SiLU(), second, nn.SiLU(), nn.Flatten())
+
+    def forward(self, x: Tensor) -> Tensor:
+        images = x.unflatten(1, (-1, *self.shape)).movedim(-1, 2).flatten(1, 2)
+        return super().forward(self.convolutions(images))
+
+
+class ConvDecoder(nn.Module):
+    def __init__(self, inputs: int, outputs: int, hidden: Sequence[int], shape: Any) -> None:
+        super().__init__()
+        self.shape, self.bias = shape, nn.Parameter(torch.zeros(outputs))
+        self.layers = nn.Sequential(
+            MLP(inputs, math.prod(_coarse(shape)), hidden),
+            nn.SiLU(),
+            nn.Unflatten(1, _coarse(shape)),
+            nn.ConvTranspose2d(32, 16, 4, 2, 1),
+            nn.SiLU(),
+            nn.ConvTranspose2d(16, outputs // (shape[0] * shape[1]), 4, 2, 1),
+        )
+
+    def forward(self, z: Tensor) -> Tensor:
+        height, width, channels = self.shape
+        images = self.layers(z)[..., :height, :width].unflatten(1, (-1, channels))
+        return images.movedim(2, -1).flatten(1) + self.bias
+
+
+class Own(Networks):
+    """Copies of the user's two modules. One whose output has another width gets a linear head."""
+
+    def __init__(self, encoder: nn.Module, decoder: nn.Module) -> None:
+        self.modules = {"encoder": encoder, "decoder": decoder}
+
+    def encoder(self, inputs: int, outputs: int) -> nn.Module:
+        return self._fitted("encoder", inputs, outputs)
+
+    def decoder(self, inputs: int, outputs: int) -> nn.Module:
+        return self._fitted("decoder", inputs, outputs)
+
+    def _fitted(self, role: str, inputs: int, outputs: int) -> nn.Module:
+        layers = OrderedDict(body=deepcopy(self.modules[role]).cpu().eval(), flat=nn.Flatten())
+        try:
+            width = nn.Sequential(layers)(torch.zeros(2, inputs)).shape[1]
+        except (RuntimeError, TypeError, ValueError) as error:
+            raise InputError(f"Your {role} must take rows of {inputs} numbers: {error}") from error
+        if width != outputs:
+            layers["head"] = Linear(width, outputs)
+        return nn.Sequential(layers)
+
+
+NETWORKS: dict[str, type[Networks]] = {
+    "mlp": Networks,
+    "shortcut": Shortcuts,
+    "conv": Convolutions,
+}

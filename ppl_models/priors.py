@@ -1,10 +1,16 @@
 """p(z) over a continuous latent."""
 
+from typing import Any, ClassVar
+
 import pyro.distributions as dist
 import torch
 from torch import Tensor, nn
+from torch.distributions import Distribution
 
+from .covariances import STRUCTURES
+from .data import Feature
 from .distributions import Normal
+from .mixture import Mixture
 
 
 class Prior(nn.Module):
@@ -32,4 +38,49 @@ class VeryWide(StandardNormal):
     variance = 1e6
 
 
-PRIORS: dict[str, type[Prior]] = {"normal": StandardNormal}
+class Marginal(dist.TorchDistribution):
+    """A mixture's distribution over rows, with the label summed out."""
+
+    arg_constraints: ClassVar[dict[str, Any]] = {}
+    support = dist.constraints.real_vector
+
+    def __init__(self, mixture: Mixture) -> None:
+        self.labels, self.components = mixture.prior(), mixture.decoder
+        super().__init__(torch.Size(), torch.Size([self.components.width]), validate_args=False)
+
+    def log_joint(self, z: Tensor) -> Tensor:
+        """log p(label, z), with the labels on the last axis."""
+        table = self.components.log_prob(z.reshape(-1, z.shape[-1]))
+        return (table.T + self.labels.logits).reshape(*z.shape[:-1], -1)
+
+    def log_prob(self, z: Tensor) -> Tensor:
+        return self.log_joint(z).logsumexp(-1)
+
+    @torch.no_grad()
+    def sample(self, sample_shape: Any = ()) -> Tensor:
+        return self.components.sample(self.labels.sample(sample_shape))
+
+
+class LearnedMixture(Prior):
+    """p(z) = Σ_k π_k N(μ_k, diag σ_k²), learned with the decoder: a VAE that clusters."""
+
+    def __init__(self, latent: int, clusters: int = 10) -> None:
+        super().__init__(latent)
+        self.mixture = Mixture([Feature()] * latent, clusters, STRUCTURES["diag"]).float()
+
+    def forward(self) -> Marginal:
+        return Marginal(self.mixture)
+
+
+class Given(nn.Module):
+    """A distribution that the user has written down, or a function that returns one."""
+
+    def __init__(self, prior: Any) -> None:
+        super().__init__()
+        self.given = prior
+
+    def forward(self) -> dist.Distribution:
+        return self.given if isinstance(self.given, Distribution) else self.given()
+
+
+PRIORS: dict[str, type[Prior]] = {"normal": StandardNormal, "mixture": LearnedMixture}

@@ -51,11 +51,18 @@ class Model(nn.Module):
 class Posterior(nn.Module):
     """q(z | x), as a Pyro guide for `Model`."""
 
+    strata = 1  # the components that training sums over, if the posterior is a mixture
+
+    def for_rows(self, chosen: Tensor | slice) -> "Posterior":
+        """The guide for some of a batch's rows. An amortized one serves any."""
+        return self
+
     def posterior(self, x: Tensor, mask: Tensor | None = None) -> Distribution:
         raise NotImplementedError
 
     def forward(
         self, x: Tensor, mask: Tensor | None = None, weights: Tensor | None = None
     ) -> Tensor:
+        posterior = self.posterior(x, mask)
         with rows(self, len(x), weights):
-            return pyro.sample("z", self.posterior(x, mask))
+            return pyro.sample("z", posterior)

@@ -33,13 +33,13 @@ def test_early_stopping_keeps_the_best_state():
     a = torch.zeros(1, requires_grad=True)
 
     def scores():
-        return 0.0, -abs(a.item() - 1)  # training pulls on to 10
+        return 0.0, 0.0, -abs(a.item() - 1)  # training pulls on to 10
 
     run = train(
         lambda *_: (a - 10).square().sum(), [Phase([a])], rows(), Recipe(2000, 0.01), scores
     )
     assert run.checks[-1].step < 1000
-    assert scores()[1] == max(check.validation for check in run.checks) > -0.3
+    assert scores()[2] == max(check.criterion for check in run.checks) > -0.3
 
 
 def test_a_loss_that_is_not_finite_is_an_error():
