@@ -24,5 +24,9 @@ lint: .venv/installed
 	$(BIN)/pip install --quiet torch==2.13.0 --editable '.[test,lint]'
 	touch $@
 
+# DATA is a folder of real data sets; each script's docstring names the files that it needs.
 bench: .venv/installed
-	for script in benchmarks/*.py; do $(BIN)/python $$script || exit 1; done
+	$(BIN)/pip install --quiet --editable '.[bench]'
+	$(BIN)/python benchmarks/em_pass.py
+	$(BIN)/python benchmarks/svi_step.py
+	$(BIN)/python benchmarks/evidence.py $(DATA)

@@ -48,6 +48,7 @@ def analyze(
     *,
     column_types: Mapping[Any, str] | None = None,
     models: Sequence[str] | Mapping[str, Estimator] = tuple(FAMILIES),
+    guides: Mapping[str, Any] | None = None,
     device: str = "cpu",
     title: str | None = None,
     command: str | None = None,
@@ -57,7 +58,8 @@ def analyze(
     label         a column, or one value for each row; it colours plots and is never fitted
     columns       the columns to fit, if not all; `exclude` names those to leave out
     column_types  overrides of the inferred types, by column
-    models        names of families, or unfitted estimators by name
+    models        names of families, or estimators by name; a fitted one is used as it is
+    guides        arguments for `compare_guides` on the VAE, which must then succeed
     title         what the report calls the data; `command` is how it says to repeat the run
     """
     check_target(out, "analysis")
@@ -68,14 +70,17 @@ def analyze(
     chosen = choose_columns(frame, label, columns, exclude)
     is_test = held_out(chosen.frame, seed)
     train, test = chosen.frame[~is_test], chosen.frame[is_test]
-    schema = Schema.infer(train, find_types(train, column_types))
+    given = [model.schema_ for model in estimators.values() if hasattr(model, "schema_")]
+    schema = given[0] if given else Schema.infer(train, find_types(train, column_types))
     schema.encode(test)  # a bad cell among the held-out rows is refused before any fit
 
     journal, fitted = Journal(), {}
     for name, estimator in estimators.items():
         with journal.step(f"Fitting {name}"):
-            estimator.set_params(column_types=schema, random_state=seed, device=device)
-            fitted[name] = estimator.fit(train)
+            if not hasattr(estimator, "schema_"):
+                estimator.set_params(column_types=schema, random_state=seed, device=device)
+                estimator.fit(train)
+            fitted[name] = estimator
     if not fitted:
         raise next(iter(journal.errors.values()))
 
@@ -90,10 +95,14 @@ def analyze(
         left_out=chosen.left_out,
         seed=seed,
         journal=journal,
+        fitted_elsewhere=bool(given),
     )
-    if vae := next((model for model in fitted.values() if isinstance(model, VAE)), None):
+    if vae := next((m for m in fitted.values() if guides or isinstance(m, VAE)), None):
         with journal.step("Comparing guides"):
-            subject = replace(subject, guides=compare_guides(vae, train, subject.diagnosed))
+            found = compare_guides(vae, train, subject.diagnosed, **(guides or {}))
+            subject = replace(subject, guides=found)
+        if guides and subject.guides is None:
+            raise journal.errors["Comparing guides"]
 
     with replacing(out, "analysis") as folder:
         for name, model in fitted.items():
@@ -114,7 +123,7 @@ def _estimators(models: Sequence[str] | Mapping[str, Estimator]) -> dict[str, Es
     for name in models:
         if not re.fullmatch(r"\w[\w-]*", str(name)):
             raise InputError(f"{name!r} cannot name a model's folder; use letters, digits and -.")
-    return {str(name): clone(model) for name, model in models.items()}
+    return {str(name): m if hasattr(m, "schema_") else clone(m) for name, m in models.items()}
 
 
 def _call(source: str | None, out: Any, asked: dict[str, Any], models: Any) -> str:

@@ -126,6 +126,54 @@ def fit(
 
 @app.command()
 @with_groups
+def compare_guides(
+    context: Context,
+    out: Folder,
+    columns: Columns,
+    settings: Settings,
+    data: Data,
+    saved: Annotated[
+        Path | None, Option("--from", help="A saved VAE, instead of a new one.", metavar="MODEL")
+    ] = None,
+    guides: Annotated[
+        str, Option(help="Names, which may end in +refined.", metavar="A,B")
+    ] = "mean-field,full-rank,flow",
+    repeats: Annotated[int, Option(help="Seeds to fit each guide from.", metavar="N")] = 1,
+    retrain: Annotated[
+        bool, Option("--retrain", help="Train a whole model for each guide, and compare models.")
+    ] = False,
+    seed: Seed = 0,
+    device: Device = "cpu",
+) -> None:
+    """Fit guides to one frozen VAE, and say whether its own is good enough."""
+    from .tables.folders import check_target
+
+    check_target(out, "analysis")
+    if saved and (settings != Settings() or columns.type):
+        raise InputError("A saved model has its own settings and types; drop them, or --from.")
+    vae = _load(saved, device) if saved else settings.estimator("vae")
+    types, frame = columns.types(), data.read()
+
+    from .analyze import analyze
+
+    with progress_bars():
+        result = analyze(
+            frame,
+            out,
+            **columns.selection(frame),
+            random_state=seed,
+            column_types=types,
+            models={"vae": vae},
+            guides={"guides": listed(guides), "repeats": repeats, "retrain": retrain},
+            device=device,
+            title=data.path.name,
+            command=context.obj,
+        )
+    say(result)
+
+
+@app.command()
+@with_groups
 def report(
     context: Context,
     model: Model,

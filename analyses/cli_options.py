@@ -106,7 +106,14 @@ class Settings:
         str | None, _option("gmm: a structure, such as full or diag.", "NAME")
     ] = None
     guide: Annotated[str | None, _option("vae: a guide, such as full-rank or flow.", "NAME")] = None
-    prior: Annotated[str | None, _option("vae: a prior, such as normal.", "NAME")] = None
+    prior: Annotated[str | None, _option("vae: the prior, normal or mixture.", "NAME")] = None
+    clusters: Annotated[int | None, _option("vae: components of a mixture prior.", "N")] = None
+    objective: Annotated[str | None, _option("vae: elbo, analytic-kl or iwae.", "NAME")] = None
+    draws: Annotated[int | None, _option("vae: draws for each row in a step.", "N")] = None
+    beta: Annotated[float | None, _option("vae: the weight of the KL term.", "X")] = None
+    warm_up: Annotated[float | None, _option("vae: share of training that β rises.", "X")] = None
+    free_bits: Annotated[float | None, _option("vae: free nats for each latent.", "X")] = None
+    network: Annotated[str | None, _option("Networks: mlp, shortcut or conv.", "NAME")] = None
     likelihood: Annotated[
         str | None, _option("Networks: such as gaussian or bernoulli.", "NAME")
     ] = None
@@ -137,7 +144,12 @@ class Settings:
 
 
 # Options whose parameter has another name in Python.
-PARAMETERS = {"components": "n_components", "covariance": "covariance_type", "epochs": "max_epochs"}
+PARAMETERS = {
+    "components": "n_components",
+    "covariance": "covariance_type",
+    "epochs": "max_epochs",
+    "clusters": "n_clusters",
+}
 
 
 def with_groups(command: Callable[..., None]) -> Callable[..., None]:
@@ -167,15 +179,20 @@ def listed(text: str | None, known: Any = ()) -> list[str] | None:
 
 
 def _parts() -> dict[str, Any]:
+    from ..inference.objectives import OBJECTIVES
     from ..ppl_models.covariances import SPELLINGS
-    from ..ppl_models.guides import CORRUPTIONS, GUIDES
+    from ..ppl_models.guides import GUIDES
     from ..ppl_models.likelihoods import LIKELIHOODS
+    from ..ppl_models.networks import NETWORKS
+    from ..ppl_models.point_masses import CORRUPTIONS
     from ..ppl_models.priors import PRIORS
 
     return {
         "covariance": SPELLINGS,
         "guide": GUIDES,
         "prior": PRIORS,
+        "objective": OBJECTIVES,
+        "network": NETWORKS,
         "likelihood": LIKELIHOODS,
         "corruption": CORRUPTIONS,
     }

@@ -43,13 +43,13 @@ class ModelComparison:
         else:
             said = (
                 f"{best} scores highest, but these rows cannot tell it from "
-                f"{_listed(rest.index[~behind])}: the lead is within {CLEAR:g} standard errors."
+                f"{listed(rest.index[~behind])}: the lead is within {CLEAR:g} standard errors."
             )
         if rest.lower_bound.any():
-            bounded = _listed(rest.index[rest.lower_bound])
+            bounded = listed(rest.index[rest.lower_bound])
             said += f" The score of {bounded} is a lower bound, so its true place may be higher."
         if self.left_out:
-            said += f" Autoencoders give no log p(x), which leaves out {_listed(self.left_out)}."
+            said += f" Autoencoders give no log p(x), which leaves out {listed(self.left_out)}."
         return said
 
     def __repr__(self) -> str:
@@ -118,6 +118,6 @@ def _check_comparable(models: Mapping[str, DensityEstimator]) -> None:
                     )
 
 
-def _listed(names: Any) -> str:
+def listed(names: Any) -> str:
     *first, last = map(str, names)
     return f"{', '.join(first)} and {last}" if first else last

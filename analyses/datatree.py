@@ -31,10 +31,9 @@ def estimator_tree(estimator: Estimator, X: Any, draws: int) -> DataTree:
         )
 
     def latents(chunk: Batch) -> torch.Tensor:
+        guide = estimator._guide_for(chunk)
         with RowNoise(chunk, estimator.seed_):
-            return (
-                estimator.guide_.posterior(chunk.values, chunk.mask).sample((draws,)).movedim(0, 1)
-            )
+            return guide.posterior(chunk.values, chunk.mask).sample((draws,)).movedim(0, 1)
 
     z = estimator._per_row(latents, batch).movedim(0, 1).numpy()
     simulated = schema.encode(as_frame(estimator.sample(draws * batch.n_rows, estimator.seed_)))

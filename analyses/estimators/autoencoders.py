@@ -11,8 +11,8 @@ from ...inference.hidden_cells import hide
 from ...ppl_models.data import Batch
 from ...ppl_models.encoders import NewEncoder
 from ...ppl_models.errors import choose, number
-from ...ppl_models.guides import CORRUPTIONS, Denoising, PointMass
 from ...ppl_models.likelihoods import USUAL, FixedGaussian
+from ...ppl_models.point_masses import CORRUPTIONS, Denoising, PointMass
 from ...ppl_models.priors import VeryWide
 from ...ppl_models.story import Posterior
 from .base import ColumnTypes

@@ -59,8 +59,11 @@ class Estimator(TransformerMixin, BaseEstimator):
             return self.column_types
         return Schema.infer(frame, self.column_types, getattr(self, "scale", True), weights)
 
+    def _guide_for(self, batch: Batch) -> Any:
+        return self.guide_
+
     def _codes(self, batch: Batch) -> Tensor:
-        return self.guide_.posterior(batch.values, batch.mask).mean
+        return self._guide_for(batch).posterior(batch.values, batch.mask).mean
 
     def _decode(self, codes: Tensor) -> Tensor:
         return self.model_.decoder(codes, None).typical

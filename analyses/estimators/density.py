@@ -63,7 +63,7 @@ class DensityEstimator(Estimator):
 
         def readings(chunk: Batch) -> Tensor:
             exact = self._log_evidence(chunk) if self.exact else None
-            found = measure(self.model_, self.guide_, chunk, draws, self.seed_, exact)
+            found = measure(self.model_, self._guide_for(chunk), chunk, draws, self.seed_, exact)
             return torch.stack(list(asdict(found).values()), 1)
 
         frame = as_frame(X)

@@ -10,15 +10,16 @@ from torch import Tensor, nn
 
 from ...inference.batches import Shuffled, hold_out
 from ...inference.hidden_cells import with_random_blanks
+from ...inference.isolation import threads_for
 from ...inference.linear_start import start_linear
-from ...inference.objectives import Elbo, mean_elbo
+from ...inference.objectives import Elbo
 from ...inference.svi import SCHEDULES, Phase, Recipe, train
 from ...ppl_models.data import Batch
 from ...ppl_models.decoders import Blocks, Decoder, Likelihoods
 from ...ppl_models.encoders import Encoder, Inputs, NewEncoder
 from ...ppl_models.errors import InputError, choose, number, whole
 from ...ppl_models.likelihoods import LIKELIHOODS, USUAL, Likelihood
-from ...ppl_models.networks import NETWORKS, Networks
+from ...ppl_models.networks import NETWORKS, Networks, Own
 from ...ppl_models.story import Model, Posterior
 from ..tables.schema import Schema
 from .base import Estimator
@@ -58,14 +59,25 @@ class NetworkEstimator(Estimator):
 
     def _phases(self) -> list[Phase]:
         schedule = choose(SCHEDULES, getattr(self, "schedule", "joint"), "schedule")
-        return schedule(trainable(self.model_), trainable(self.guide_))
+        model = trainable(self.model_)
+        shared = set(model)  # an exact guide reads the decoder's own parameters
+        guide = [parameter for parameter in trainable(self.guide_) if parameter not in shared]
+        return [phase for phase in schedule(model, guide) if phase.parameters]
+
+    def _is_linear(self) -> bool:
+        return not self.hidden_ and not isinstance(self.network, tuple | list)
+
+    def _start_prior(self, rows: Batch) -> None:
+        """Place a learned prior, once the encoder has its first weights."""
 
     def _wants_flags(self, batch: Batch) -> bool:
-        return batch.mask is not None or self._blanks() > 0
+        own = isinstance(self.network, tuple | list)  # whose input width is the user's
+        return not own and (batch.mask is not None or self._blanks() > 0)
 
     def _blanks(self) -> float:
         """Later rows of a table may have blanks; a linear encoder could not adapt to them."""
-        usual = 0.3 if self.hidden_ and self.schema_.image_shape is None else 0.0
+        ours = self.hidden_ and not isinstance(self.network, tuple | list)
+        usual = 0.3 if ours and self.schema_.image_shape is None else 0.0
         return number(auto(self.blank_fraction, usual), "blank_fraction", below=1)
 
     def _infer_schema(self, frame: pd.DataFrame, weights: Any) -> Schema:
@@ -99,6 +111,8 @@ class NetworkEstimator(Estimator):
         return {**self._usual, **dict.fromkeys(chosen.kinds, chosen)}
 
     def _networks(self) -> Networks:
+        if isinstance(self.network, tuple | list) and len(self.network) == 2:
+            return Own(*self.network)
         plain = self.schema_.image_shape or not self.hidden_
         name = ("mlp" if plain else "shortcut") if is_auto(self.network) else self.network
         return part(NETWORKS, name, "network")(self.hidden_, self.schema_.image_shape)
@@ -145,9 +159,9 @@ class NetworkEstimator(Estimator):
         """Train the `phases`' parameters. A `frozen` model stays in evaluation mode."""
         size = self._size(batch)
         # A linear model has too few parameters to overfit, and can use every row.
-        share = auto(self.validation_fraction, 0.15 if self.hidden_ else 0.0)
+        share = auto(self.validation_fraction, 0.0 if self._is_linear() else 0.15)
         share = number(share, "validation_fraction", below=1)
-        rate = auto(self.learning_rate, size.learning_rate if self.hidden_ else 0.02)
+        rate = auto(self.learning_rate, 0.02 if self._is_linear() else size.learning_rate)
         rate = number(rate, "learning_rate", positive=True)
         rows, held = hold_out(batch, share, MOST_VALIDATION_ROWS)
         batches = Shuffled(rows, whole(auto(self.batch_size, size.batch), "batch_size"))
@@ -158,26 +172,31 @@ class NetworkEstimator(Estimator):
         model, guide = self.model_, self.guide_
         if not frozen and steps < 10 * batch.n_rows:  # a few rows fare better from a slow start
             start_linear(model, guide, rows)
+        if not frozen:
+            self._start_prior(rows)
         learning = nn.ModuleList([guide] if frozen else [model, guide])
 
         watched, blanks = rows.take(torch.randperm(rows.n_rows)[:WATCHED_ROWS]), self._blanks()
 
         def loss(done: Tensor, *parts: Any) -> Tensor:
             rows = with_random_blanks(Batch(*parts), blanks) if blanks else Batch(*parts)
-            return objective.differentiable_loss(model, guide, *rows) / rows.n_rows
+            return objective.differentiable_loss(model, guide, *rows, done=done) / rows.n_rows
 
-        def scores() -> tuple[float, float]:
+        def scores() -> tuple[float, float, float]:
             learning.eval()
-            found = mean_elbo(model, guide, watched), mean_elbo(model, guide, held)
+            fit, held_out = (Elbo().score(model, guide, rows) for rows in (watched, held))
+            criterion = held_out if objective.plain else objective.score(model, guide, held)
             learning.train()
-            return found
+            return fit[0], held_out[0], criterion[1]
 
         learning.train()
-        run = train(loss, phases, batches, Recipe(steps, rate), scores, [model, guide])
+        recipe = Recipe(steps, rate, grace=objective.warm_up)
+        with threads_for(batches.size * objective.draws, model, guide):
+            run = train(loss, phases, batches, recipe, scores, [model, guide])
         learning.eval()
         self.n_iter_ = math.ceil(run.checks[-1].step / len(batches))
         self.converged_, self.eager_because_ = run.converged, run.eager_because
-        history = pd.DataFrame(run.checks)
+        history = pd.DataFrame(run.checks).drop(columns="criterion")
         history[["train", "validation"]] += self._history_offset()
         self.history_ = history.assign(kept=history.index == run.best)
 

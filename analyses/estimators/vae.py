@@ -5,26 +5,35 @@ from copy import deepcopy
 from functools import partial
 from typing import Any, Self
 
+import numpy as np
 import torch
+from sklearn.utils.metaestimators import available_if
 from torch import Tensor, nn
 
+from ...inference.em import race, settle
 from ...inference.isolation import isolated
-from ...inference.log_weights import log_mean_exp, row_terms
-from ...inference.objectives import Elbo
+from ...inference.log_weights import log_mean_exp, row_elbo, row_terms
+from ...inference.noise import RowNoise
+from ...inference.objectives import OBJECTIVES, Elbo
+from ...inference.refine import refine
+from ...inference.starts import clustered, subsample
 from ...inference.svi import Phase
 from ...ppl_models.data import Batch
 from ...ppl_models.decoders import Likelihoods
 from ...ppl_models.encoders import NewEncoder
-from ...ppl_models.errors import number, whole
-from ...ppl_models.guides import GUIDES
+from ...ppl_models.errors import InputError, number, whole
+from ...ppl_models.guides import GUIDES, Guide, PerRow
 from ...ppl_models.likelihoods import FixedGaussian
-from ...ppl_models.priors import PRIORS
+from ...ppl_models.linear import bayes_encoder
+from ...ppl_models.own_guides import PyroGuide, check_guide
+from ...ppl_models.priors import PRIORS, Given, LearnedMixture
 from ...ppl_models.story import Posterior
-from .base import ColumnTypes
+from .base import ColumnTypes, like
 from .density import DensityEstimator
-from .networks import NetworkEstimator, part, start_encoders, trainable
+from .networks import NetworkEstimator, auto, part, start_encoders, trainable
 
 ELBO_DRAWS = 64
+REFINED = "+refined"
 
 
 class VAE(NetworkEstimator, DensityEstimator):
@@ -40,12 +49,18 @@ class VAE(NetworkEstimator, DensityEstimator):
         n_components: int | str = "auto",
         *,
         guide: Any = "mean-field",
+        refine: bool = False,
         prior: Any = "normal",
+        n_clusters: int = 10,
         likelihood: Any = "auto",
         noise: float = 1.0,
         hidden: Sequence[int] | str = "auto",
         network: Any = "auto",
-        draws: int = 1,
+        objective: Any = "elbo",
+        draws: int | str = "auto",
+        beta: float = 1.0,
+        warm_up: float = 0.0,
+        free_bits: float = 0.0,
         score_draws: int = 1000,
         schedule: str = "joint",
         max_epochs: int | str = "auto",
@@ -58,34 +73,113 @@ class VAE(NetworkEstimator, DensityEstimator):
         random_state: Any = None,
         device: str = "cpu",
     ) -> None:
-        self.n_components = n_components
-        self.guide, self.prior, self.likelihood, self.noise = guide, prior, likelihood, noise
+        self.n_components, self.guide, self.refine = n_components, guide, refine
+        self.prior, self.n_clusters = prior, n_clusters
+        self.likelihood, self.noise = likelihood, noise
         self.hidden, self.network = hidden, network
-        self.draws, self.score_draws, self.schedule = draws, score_draws, schedule
-        self.max_epochs, self.batch_size = max_epochs, batch_size
+        self.objective, self.draws, self.score_draws = objective, draws, score_draws
+        self.beta, self.warm_up, self.free_bits = beta, warm_up, free_bits
+        self.schedule, self.max_epochs, self.batch_size = schedule, max_epochs, batch_size
         self.learning_rate = learning_rate
         self.validation_fraction, self.blank_fraction = validation_fraction, blank_fraction
         self.scale, self.column_types = scale, column_types
         self.random_state, self.device = random_state, device
 
-    def with_guide(self, guide: Any, X: Any) -> Self:
+    def with_guide(
+        self, guide: Any, X: Any, max_epochs: int | str = "auto", seed: int | None = None
+    ) -> Self:
         """A copy with the same prior and decoder, and a new `guide` fitted to them on `X`."""
-        batch, other = self.to_batch(X).to(self.device), deepcopy(self)
-        other.guide, other.blank_flags_ = guide, self.blank_flags_ or self._wants_flags(batch)
-        with isolated(self.seed_):
-            other.guide_ = other._new_guide(other._new_encoder).to(self.device)
+        batch, other = self.to_batch(X).to(self.device), self._swapped(guide, seed)
+        other.max_epochs = max_epochs
+        elbo = Elbo(draws=1 if batch.values.shape[1] >= 256 else max(1, 4 // other.guide_.strata))
+        with isolated(other.seed_):
             start_encoders(other.guide_, batch)
-            other._train([Phase(trainable(other.guide_))], Elbo(), batch, frozen=True)
+            if other.guide != "exact":
+                other._train([Phase(trainable(other.guide_))], elbo, batch, frozen=True)
         return other
 
+    def _swapped(self, guide: Any, seed: int | None = None) -> Self:
+        """The same copy, with its new guide checked but not yet trained."""
+        other = deepcopy(self).set_params(**guide_settings(guide))
+        other.seed_ = self.seed_ if seed is None else seed
+        with isolated(other.seed_):
+            other.guide_ = other._new_guide(other._new_encoder).to(self.device).eval()
+        return other
+
+    def _clusters(self) -> bool:
+        return self.prior == "mixture"
+
+    @available_if(_clusters)
+    def predict_proba(self, X: Any) -> Any:
+        """Under a mixture prior, the probability of each cluster: E_q p(cluster | z)."""
+
+        def shares(batch: Batch) -> Tensor:
+            posterior = self._guide_for(batch).posterior(batch.values, batch.mask)
+            with RowNoise(batch, self.seed_):
+                z = posterior.sample((ELBO_DRAWS,))
+            return self.model_.prior().log_joint(z).softmax(-1).mean(0)
+
+        return like(X, self._per_row(shares, self.to_batch(X)).numpy(), range(self.n_clusters))
+
+    @available_if(_clusters)
+    def predict(self, X: Any) -> Any:
+        """Under a mixture prior, each row's likeliest cluster."""
+        return like(X, np.asarray(self.predict_proba(X)).argmax(1), "cluster")
+
     def _new_prior(self) -> nn.Module:
-        return part(PRIORS, self.prior, "prior")(self.n_components_)
+        prior = part(PRIORS, self.prior, "prior") if isinstance(self.prior, str) else self.prior
+        if prior is LearnedMixture:
+            return LearnedMixture(self.n_components_, whole(self.n_clusters, "n_clusters"))
+        made = prior(self.n_components_) if isinstance(prior, type) else Given(deepcopy(prior))
+        if (shape := tuple(made().event_shape)) != (self.n_components_,):
+            raise InputError(
+                f"The prior has event shape {shape}, but n_components needs "
+                f"({self.n_components_},); check its size, and `.to_event(1)`."
+            )
+        return made
+
+    @torch.no_grad()
+    def _start_prior(self, rows: Batch) -> None:
+        """Fit a mixture prior by EM to draws from the encoder."""
+        if isinstance(prior := self.model_.prior, LearnedMixture):
+            rows, mixture = subsample(rows, 5000), prior.mixture.double()
+            codes = Batch(self.guide_.posterior(rows.values, rows.mask).sample().double())
+            settle(mixture, race(mixture, clustered(mixture, codes, 8), [codes], 30, 1e-3))
+            mixture.float()
 
     def _new_guide(self, new_encoder: NewEncoder) -> Posterior:
-        return part(GUIDES, self.guide, "guide")(self.n_components_, new_encoder)
+        if isinstance(self.guide, str) and self.guide == "exact":
+            if (bayes := bayes_encoder(self.model_)) is None:
+                raise InputError(
+                    "The exact guide needs a normal prior and a linear Gaussian decoder "
+                    "(hidden=()); choose another."
+                )
+            return bayes
+        new, example = part(GUIDES, self.guide, "guide"), torch.zeros(3, len(self.schema_.features))
+        if isinstance(new, type):
+            guide = new(self.n_components_, new_encoder)
+        else:
+            guide = deepcopy(
+                new if isinstance(new, Posterior) else PyroGuide(deepcopy(new), example)
+            )
+        check_guide(guide, example, self.n_components_)
+        if self.refine and not isinstance(guide, Guide):
+            raise InputError("Only a subclass of statenc.Guide can be refined for each row.")
+        return guide
+
+    def _guide_for(self, batch: Batch) -> Posterior:
+        """Rows are refined if asked, or if they have blanks that the encoder never trained on."""
+        guide = self.guide_
+        chosen = ~batch.observed.all(1) & (not self.blank_flags_) | bool(self.refine)
+        if not isinstance(guide, Guide) or not chosen.any():
+            return guide
+        h = guide.encoder(batch.values, batch.mask).detach()
+        h[chosen] = refine(self.model_, guide, batch.take(chosen), self.seed_).h
+        return PerRow(guide, h)
 
     def _objective(self) -> Elbo:
-        return Elbo(whole(self.draws, "draws"))
+        new = part(OBJECTIVES, self.objective, "objective")
+        return new(auto(self.draws, None), self.beta, self.warm_up, self.free_bits)
 
     def _likelihoods(self) -> Likelihoods:
         fixed = partial(FixedGaussian, sd=number(self.noise, "noise", positive=True))
@@ -94,9 +188,14 @@ class VAE(NetworkEstimator, DensityEstimator):
 
     def _log_evidence(self, batch: Batch) -> Tensor:
         draws = whole(self.score_draws, "score_draws")
-        terms = row_terms(self.model_, self.guide_, batch, draws, self.seed_)
+        terms = row_terms(self.model_, self._guide_for(batch), batch, draws, self.seed_)
         return torch.cat([log_mean_exp(part.log_weights) for part in terms])
 
     def _elbo(self, batch: Batch) -> Tensor:
-        terms = row_terms(self.model_, self.guide_, batch, ELBO_DRAWS, self.seed_)
-        return torch.cat([part.log_weights.mean(0) for part in terms])
+        return row_elbo(self.model_, self._guide_for(batch), batch, ELBO_DRAWS, self.seed_)
+
+
+def guide_settings(guide: Any) -> dict[str, Any]:
+    """A guide's name may end in "+refined"."""
+    refined = isinstance(guide, str) and guide.endswith(REFINED)
+    return {"guide": guide.removesuffix(REFINED) if refined else guide, "refine": refined}

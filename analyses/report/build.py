@@ -22,7 +22,7 @@ from ..tables.folders import check_target, replacing
 from ..tables.frames import as_frame
 from ..tables.read import read_table
 from ..tables.write import write_csv
-from . import checks, fits, inputs, latents
+from . import checks, fits, guides, inputs, latents
 from .blocks import Block, Finding, Section, Table
 from .page import render
 from .subject import Subject, digest
@@ -36,7 +36,7 @@ SECTIONS: dict[str, tuple[str, Callable[[Subject], Iterator[Block]]]] = {
     "autoencoders": ("Autoencoders", fits.autoencoders),
     "training": ("Training", fits.training),
     "elbo": ("The ELBO and its gap", fits.readings),
-    "guides": ("Guides", fits.guides),
+    "guides": ("Guides", guides.guides),
     "latent": ("The latent space", latents.latent_space),
     "clusters": ("Clusters", latents.clusters),
     "images": ("Reconstructions and samples", latents.images),

@@ -67,15 +67,6 @@ def about_readings(readings: pd.DataFrame) -> Iterator[Finding]:
         )
 
 
-def about_guides(table: pd.DataFrame, verdict: str | None) -> Iterator[Finding]:
-    best = table.gap.idxmin()
-    yield Finding(
-        verdict
-        or f"On the frozen VAE, the {best} guide leaves the smallest gap: "
-        f"{table.gap[best]:.2f} nats per row (standard error {table.gap_se[best]:.3f})."
-    )
-
-
 def about_clusters(name: str, scores: pd.Series, label: Any, at_limit: bool) -> Iterator[Finding]:
     count = int(scores.components)
     text = f"{name} finds {count} component{'s' * (count != 1)}"

@@ -127,23 +127,6 @@ def readings(subject: Subject) -> Iterator[Block]:
         )
 
 
-def guides(subject: Subject) -> Iterator[Block]:
-    if subject.guides is None:
-        return
-    table = subject.guides.table
-    yield from findings.about_guides(table, getattr(subject.guides, "verdict", None))
-    yield (
-        "Each guide was fitted afresh to the same frozen prior and decoder. They share one "
-        "log p(x), so a higher ELBO means a smaller gap and a better guide."
-    )
-    caption = (
-        f"Measured on {len(subject.guides.rows) // len(table):,} held-out rows. Scores and gaps "
-        "are in nats per row, and ess is the effective sample size."
-    )
-    yield Table("guides", table, caption, in_summary=True)
-    yield Table("guides_by_row", subject.guides.rows)
-
-
 def _about(model: Estimator) -> dict[str, object]:
     structure = getattr(model, "noise", "") and f"{model.get_params()['noise']} noise"
     if covariance := getattr(model, "covariance_type_", None):

@@ -9,7 +9,7 @@ import pandas as pd
 
 from ..estimators.factor import FactorModel
 from . import findings
-from .blocks import Block, Code, Table
+from .blocks import Block, Code, Finding, Table
 from .subject import SIMULATED_TABLES, Subject
 
 LIBRARIES = ("statenc", "torch", "pyro-ppl", "numpy", "pandas", "arviz-plots")
@@ -24,6 +24,11 @@ def data(subject: Subject) -> Iterator[Block]:
         f"Scores and checks use the {facts['held_out_rows']:,} held-out rows, "
         "and are fair as long as those rows had no part in the fit."
     )
+    if subject.fitted_elsewhere:
+        yield Finding(
+            "A model came already fitted. If it has seen these rows, its scores flatter it.",
+            warning=True,
+        )
     if schema.image_shape:
         pixel = schema.features[0].kind
         yield f"Every pixel is fitted. All share one scale and the type '{pixel}'."

@@ -38,6 +38,7 @@ class Subject:
     guides: GuideComparison | None = None
     seed: int = 0
     journal: Journal = field(default_factory=Journal)
+    fitted_elsewhere: bool = False  # so that the split cannot vouch for the held-out rows
 
     @property
     def schema(self) -> Schema:
