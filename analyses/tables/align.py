@@ -11,13 +11,13 @@ from ...ppl_models.errors import InputError
 from .columns import Name
 
 
-def by_position(frame: pd.DataFrame, *layouts: Sequence[Name]) -> pd.DataFrame:
+def by_position(frame: pd.DataFrame, layouts: Sequence[Sequence[Name]], model: str) -> pd.DataFrame:
     """Name the columns after the first layout that has as many."""
     for names in layouts:
         if len(names) == frame.shape[1]:
             return frame.set_axis(pd.Index(names), axis=1)
     raise InputError(
-        f"X has {frame.shape[1]} features, but the model is expecting {len(layouts[0])} "
+        f"X has {frame.shape[1]} features, but {model} is expecting {len(layouts[0])} "
         "features as input; give the columns that it was fitted to."
     )
 

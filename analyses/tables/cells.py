@@ -45,6 +45,7 @@ def mostly(fits: np.ndarray, counts: np.ndarray) -> bool:
 
 
 def category_key(value: Any) -> str:
-    """One spelling for all the ways to write a category: ' Male' and 'MALE', or 1 and '1.0'."""
+    """One spelling for all the ways to write a category: ' Male' and 'MALE.', or 1 and '1.0'."""
     text = " ".join(unicodedata.normalize("NFKC", str(value)).casefold().split())
+    text = re.sub(r"(?<=[^\W\d_]{2})\.$", "", text)
     return _TRUTH.get(text) or re.sub(r"^(-?\d+)\.0+$|^([\d-]{10}) 00:00:00$", r"\1\2", text)

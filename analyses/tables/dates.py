@@ -33,6 +33,11 @@ def parse_dates(text: pd.Series, dayfirst: bool | None = None) -> pd.Series:
     orders = (False, True) if dayfirst is None else (dayfirst,)
     readings = [_read(spellings, order) for order in orders]
     best = max(readings, key=pd.Series.count)
+    if best.hasnans and matches(spellings[best.isna()], r"\d{5}(\.\d+)?").all():
+        raise InputError(
+            f"Column {text.name!r} needs dates, but {spellings[best.isna()].iloc[0]!r} looks like "
+            "a spreadsheet's serial number; format the column as dates and export it again."
+        )
     if best.hasnans:
         raise InputError(
             f"Column {text.name!r} holds dates but also {spellings[best.isna()].iloc[0]!r}; spell "

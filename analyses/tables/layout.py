@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...ppl_models.errors import InputError
-from .cells import BLANKS
+from .cells import BLANKS, NOT_NUMBERS
 from .columns import Name
 from .write import unescaped
 
@@ -18,6 +18,11 @@ SAMPLE_ROWS = 200
 _FIGURE = re.compile(r"[-+−]?(\d[\d.,]*|[.,]\d+)([eE][-+]?\d+)?")
 _NOTE = re.compile(r"[#*`©]|[^:]*:(\s|$)")
 _TOTAL = re.compile(r"(?i)(grand )?(totals?|sum|summe|gesamt):?")
+_BRACKETED = re.compile(r"[(\[]\D.*[)\]]")
+_UNIT = re.compile(
+    rf"{_BRACKETED.pattern}|\D*[%‰°µμ/^²³$€£¥]\D*\d?|[numcdhkMG]?(m|g|s|[lL]|Pa|Hz|Wh?|V|J|mol)[23]?"
+    r"|(?i:pp[mb]|bar|deg ?[cf]?|min|h|(hour|day|year|yr|lb)s?|ft|mph|rpm|kcal|usd|eur|gbp)"
+)
 
 
 def cut_table(grid: list[pa.Array], header: int | str | None, file: str) -> dict[Name, pa.Array]:
@@ -34,6 +39,8 @@ def cut_table(grid: list[pa.Array], header: int | str | None, file: str) -> dict
     else:
         start, named = header, True
     rows = _without_notes(used[used >= start + named], filled, grid[0])
+    if named and len(rows) > 1 and _holds_units([c.take(rows[:21]).to_pylist() for c in grid]):
+        rows = rows[1:]
     if len(rows) == 0:
         raise InputError(
             f"{file} has no rows of data below its header; check the file or the option header."
@@ -101,6 +108,19 @@ def _holds_names(sample: np.ndarray, file: str) -> bool:
         f"The first row of {file} could be column names or data; "
         "set the option header to its number (from 0), or to None if it is data."
     )
+
+
+def _holds_units(columns: list[list[str]]) -> bool:
+    """Whether the first row has units above columns of numbers, and nothing that could be data."""
+    words = []
+    for top, *below in columns:
+        if top in BLANKS or re.fullmatch(NOT_NUMBERS, top):
+            continue
+        numeric = 2 * sum(map(is_figure, below)) > sum(cell not in BLANKS for cell in below)
+        if top in below or re.match(r"\W*\d", top) or not (numeric or _BRACKETED.fullmatch(top)):
+            return False
+        words += [top] * numeric
+    return bool(words) and 2 * sum(bool(_UNIT.fullmatch(word)) for word in words) >= len(words)
 
 
 def _rising(figures: list[str]) -> bool:

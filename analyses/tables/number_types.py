@@ -104,6 +104,8 @@ def number_column(column: Column, tally: Tally, scale: bool) -> Column:
     column = replace(column, step=step, origin=origin, decimals=decimals, note=_sentinel(tally))
     if column.type == "proportion":
         return replace(column, bounds=(0.0, 1.0))
+    if column.type == "continuous" and low >= 0 and tally.rows >= ENOUGH_ROWS:
+        column = replace(column, bounds=(0.0, _LARGEST))  # an amount, such as a price or rainfall
     if column.type == "positive":  # the grid of the logarithms is finest at the top
         values = np.log(values)
         least = 0.0 if decimals is None else 10.0**-decimals

@@ -80,7 +80,7 @@ class Schema:
     def scales(self) -> Tensor:
         return torch.from_numpy(np.where(self._codec.discrete, 1.0, self._codec.scales))
 
-    def align(self, frame: pd.DataFrame) -> pd.DataFrame:
+    def align(self, frame: pd.DataFrame, model: str = "the model") -> pd.DataFrame:
         """The frame under the training names. Where either side has none, position decides."""
         frame = as_frame(frame)
         if self.image_shape:
@@ -89,7 +89,8 @@ class Schema:
             return frame
         if is_unnamed(frame.columns) or not (self.named or frame.columns.isin(self.fitted).any()):
             restored = [column.name for column in self._restored]
-            return by_position(frame, *([restored] if self.image_shape else [self.names, restored]))
+            layouts = (restored,) if self.image_shape else (self.names, restored)
+            return by_position(frame, layouts, model)
         return by_name(frame, [column.name for column in self._restored])
 
     def encode(self, frame: pd.DataFrame) -> Batch:

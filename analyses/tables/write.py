@@ -2,9 +2,9 @@
 
 import os
 import re
-import secrets
 from os import PathLike
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, TextIO
 
 import pandas as pd
@@ -15,6 +15,7 @@ from .cells import NUMBER, matches
 # A spreadsheet runs text that starts like this, unless an apostrophe comes first. Text that
 # already has such an apostrophe gets another, so that reading can always take one off.
 FORMULA = r"(?s)'*(\s*[-=+@]|[\t\r]).*"
+_OTHER_FORMATS = (".xlsx", ".xlsm", ".xls", ".parquet", ".pq", ".npy", ".npz", ".zst")
 
 
 def write_csv(
@@ -29,18 +30,14 @@ def write_csv(
         _write(table, target, index)
         return
     path = check_file(target, overwrite)
-    draft = path.with_name(f".statenc-{secrets.token_hex(6)}.csv")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        stream = draft.open("x", encoding="utf-8", newline="")
-        try:
-            with stream:
-                _write(table, stream, index)
-                stream.flush()
+        with TemporaryDirectory(prefix=".statenc-", dir=path.parent) as folder:
+            draft = Path(folder, Path(target).name)  # pandas compresses as the name says
+            _write(table, draft, index)
+            with draft.open("rb+") as stream:
                 os.fsync(stream.fileno())
             draft.replace(check_file(target, overwrite))
-        finally:
-            draft.unlink(missing_ok=True)
     except OSError as error:
         raise InputError(
             f"Cannot write {target} ({error.strerror}); choose another path."
@@ -49,6 +46,8 @@ def write_csv(
 
 def check_file(target: str | PathLike[str], overwrite: bool = False) -> Path:
     """Refuse a path that `write_csv` would refuse, before any work is done for it."""
+    if (suffix := Path(target).suffix.lower()) in _OTHER_FORMATS:
+        raise InputError(f"Cannot write {suffix} files; end the name in .csv or .csv.gz.")
     path = Path(os.path.realpath(Path(target).expanduser()))
     if os.path.lexists(path) and not (overwrite and path.is_file()):
         raise InputError(f"{target} already exists; choose another name, or remove it first.")
@@ -60,8 +59,8 @@ def unescaped(cell: str) -> str:
     return cell[1:] if cell.startswith("'") and re.fullmatch(FORMULA, cell) else cell
 
 
-def _write(table: pd.DataFrame, stream: TextIO, index: bool) -> None:
-    table.to_csv(stream, index=index, lineterminator="\n")
+def _write(table: pd.DataFrame, target: Path | TextIO, index: bool) -> None:
+    table.to_csv(target, index=index, lineterminator="\n")
 
 
 def _defused(frame: pd.DataFrame, index: bool) -> pd.DataFrame:

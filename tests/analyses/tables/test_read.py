@@ -40,6 +40,8 @@ MESSY = {
     "details": "Exported by,Ana\nOn,2024-01-31\n" + CLEAN,
     "title and note": "Towns of 2024\n" + GERMAN + "Source: a survey\n",
     "group names": ",Measures,\n" + CLEAN,
+    "units": CLEAN.replace("rate\n", "rate\n,kg,m/s\n"),
+    "units in brackets": GERMAN.replace("rate\n", "rate\n[name];[t];-\n"),
     "separator hint": "sep=;\n" + GERMAN,
     "total": CLEAN + "Total,4230.5,-0.25\n",
     "empty rows and columns": GERMAN.replace("\n", ";;\r\n") + ";;;;\r\n" * 3,
@@ -63,6 +65,11 @@ def read(tmp_path):
 @pytest.mark.parametrize("form", MESSY)
 def test_a_messy_file_gives_the_clean_table(read, form):
     assert_frame_equal(read(MESSY[form]), TABLE)
+
+
+@pytest.mark.parametrize("row", ["Bonn,kg,m/s", ",unknown,lost", ",kg,0.5", ",?,-", ",$12,5%"])
+def test_a_first_row_that_could_be_data_is_not_taken_for_units(read, row):
+    assert len(read(CLEAN.replace("rate\n", f"rate\n{row}\n"), header=0)) == 4
 
 
 def test_a_clean_file_reads_as_in_pandas(penguins_file, penguins):

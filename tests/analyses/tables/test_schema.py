@@ -229,3 +229,30 @@ def test_a_blank_far_down_a_long_array_is_masked():
     assert not schema.named
     assert_array_equal(batch.mask, ~np.isnan(rows))
     assert_allclose(schema.to_array(schema.decode(batch.values))[:-1], rows[:-1], atol=1e-12)
+
+
+def test_simulated_amounts_stop_at_zero_but_the_density_does_not():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(
+        {
+            "rain": rng.normal(size=60).clip(0).round(1),
+            "price": rng.lognormal(3, 1, 60).round(2),
+            "change": rng.normal(1, 1, 60),
+            "day": pd.Timestamp("1970-01-01") + pd.to_timedelta(np.arange(60), "D"),
+        }
+    )
+    schema, low = Schema.infer(frame), np.full((1, 4), -5.0)
+    row = schema.decode(low, rounded=True).iloc[0]
+    assert (row.rain, row.price, row.day.year) == (0, 0, 1969)
+    assert row.change == pytest.approx(frame.change.mean() - 5 * frame.change.std(ddof=0))
+    assert_allclose(schema.encode(schema.decode(low)).values, low)
+
+
+def test_a_closing_period_does_not_make_a_new_category(penguins):
+    schema, typed = Schema.infer(penguins), penguins.assign(species=penguins.species + ".")
+    assert_array_equal(schema.encode(typed).values, schema.encode(penguins).values)
+
+
+def test_serial_numbers_in_a_column_of_dates_are_named(mixed, schema):
+    with pytest.raises(InputError, match=r"'day' needs dates, but '44199' looks like .* serial"):
+        schema.encode(mixed.assign(day=44199))

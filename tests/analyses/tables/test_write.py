@@ -57,3 +57,20 @@ def test_a_file_is_only_replaced_on_request_and_whole(tmp_path, penguins, monkey
         write_csv(penguins[:5], path, overwrite=True)
     assert list(path.parent.iterdir()) == [path]
     assert_frame_equal(read_table(path), penguins)
+
+
+@pytest.mark.parametrize(
+    ("suffix", "magic"), [("gz", b"\x1f\x8b"), ("bz2", b"BZh"), ("xz", b"\xfd7zXZ"), ("zip", b"PK")]
+)
+def test_a_file_is_compressed_as_its_name_says(tmp_path, penguins, suffix, magic):
+    path = tmp_path / f"table.csv.{suffix}"
+    write_csv(penguins, path)
+    assert path.read_bytes().startswith(magic)
+    assert_frame_equal(read_table(path), penguins)
+
+
+@pytest.mark.parametrize("name", ["table.xlsx", "table.parquet", "table.csv.zst"])
+def test_csv_is_not_written_under_the_name_of_another_format(tmp_path, penguins, name):
+    with pytest.raises(InputError, match=r"end the name in \.csv"):
+        write_csv(penguins, tmp_path / name)
+    assert not list(tmp_path.iterdir())
