@@ -74,7 +74,7 @@ def analyze(
     schema = given[0] if given else Schema.infer(train, find_types(train, column_types))
     schema.encode(test)  # a bad cell among the held-out rows is refused before any fit
 
-    journal, fitted = Journal(), {}
+    journal, fitted = Journal(), dict[str, Any]()
     for name, estimator in estimators.items():
         with journal.step(f"Fitting {name}"):
             if not hasattr(estimator, "schema_"):
@@ -107,7 +107,7 @@ def analyze(
     with replacing(out, "analysis") as folder:
         for name, model in fitted.items():
             with journal.step(f"Saving {name}"):
-                model.save(folder / "models" / name)
+                (model if given else model.calibrate(subject.scored)).save(folder / "models" / name)
         sides = pd.Series(np.where(is_test, "test", "train"), name="side").rename_axis("row")
         write_csv(sides, folder / "tables" / "split.csv", index=True)
         summary = write_report(subject, folder)

@@ -4,6 +4,7 @@ import shlex
 import sys
 import warnings
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -23,6 +24,7 @@ from .cli_options import (
     Seed,
     Settings,
     listed,
+    pairs,
     with_groups,
 )
 from .families import FAMILIES
@@ -210,25 +212,64 @@ def encode(
 @app.command()
 @with_groups
 def score(
+    model: Model,
+    data: Data,
+    out: File = None,
+    keep: Keep = None,
+    reference: Annotated[
+        Path | None,
+        Option(help="Ordinary rows that the model has not seen, for tails.", metavar="FILE"),
+    ] = None,
+    device: Device = "cpu",
+) -> None:
+    """Write each row's log p(x), ELBO, reconstruction error and strangeness."""
+    check_output(out)
+    estimator = _load(model, device)
+    if reference:
+        estimator.calibrate(replace(data, path=reference).read())
+    emit(_by_row(estimator.row_scores, data.read(), keep, "Scoring"), out)
+
+
+@app.command()
+@with_groups
+def explain(
     model: Model, data: Data, out: File = None, keep: Keep = None, device: Device = "cpu"
 ) -> None:
-    """Write each row's log p(x), ELBO and reconstruction error."""
+    """Write how much each cell adds to its row's strangeness."""
+    check_output(out)
+    emit(_by_row(_load(model, device).explain, data.read(), keep, "Explaining"), out)
+
+
+@app.command()
+@with_groups
+def impute(
+    model: Model,
+    data: Data,
+    out: File = None,
+    draws: Annotated[
+        int | None, Option(help="Write this many plausible tables, numbered.", metavar="N")
+    ] = None,
+    device: Device = "cpu",
+) -> None:
+    """Write the table with its blanks filled."""
     import pandas as pd
 
     check_output(out)
-    estimator = _load(model, device)
-    names = [n for n in ("score_samples", "elbo", "reconstruction_error") if hasattr(estimator, n)]
-
-    def scores(rows: pd.DataFrame) -> pd.DataFrame:
-        return pd.concat([getattr(estimator, name)(rows) for name in names], axis=1)
-
-    emit(_by_row(scores, data.read(), keep, "Scoring"), out)
+    estimator, frame = _load(model, device), data.read()
+    if draws is None:
+        emit(_by_row(estimator.impute, frame, None, "Filling"), out)
+    else:
+        tables = pd.concat(dict(enumerate(estimator.impute(frame, draws), 1)), names=["draw"])
+        emit(tables.reset_index("draw", allow_duplicates=True), out)
 
 
 @app.command()
 def sample(
     model: Model,
     rows: Annotated[int, Option("-n", "--rows", help="How many rows to draw.", metavar="N")],
+    given: Annotated[
+        list[str] | None, Option(help="Fix a column's value; may repeat.", metavar="COL=VALUE")
+    ] = None,
     out: File = None,
     seed: Seed = 0,
     device: Device = "cpu",
@@ -237,7 +278,10 @@ def sample(
     from .tables.frames import as_frame
 
     check_output(out)
-    emit(as_frame(_load(model, device).sample(rows, seed)), out)
+    estimator = _load(model, device)
+    names = {str(name): name for name in estimator.schema_.names}
+    fixed = {names.get(k, k): value for k, value in pairs(given, "--given", "sex=female").items()}
+    emit(as_frame(estimator.sample(rows, fixed or None, seed)), out)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -271,4 +315,4 @@ def _by_row(
     with progress_bars():
         starts = track(range(0, len(frame), size), label)
         found = pd.concat([compute(frame.iloc[start : start + size]) for start in starts])
-    return pd.concat([kept, found], axis=1)
+    return pd.concat([kept, found], axis=1) if keep else found

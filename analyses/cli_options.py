@@ -87,13 +87,9 @@ class Columns:
     def types(self) -> dict[str, str]:
         from .tables.columns import TYPES
 
-        found = {}
-        for pair in self.type or []:
-            name, equals, kind = pair.rpartition("=")
-            if not equals:
-                raise InputError(f"--type takes COLUMN=TYPE, as in age=count, not {pair!r}.")
+        found = pairs(self.type, "--type", "age=count")
+        for kind in found.values():
             choose(TYPES, kind, "column type")
-            found[name] = kind
         return found
 
 
@@ -176,6 +172,13 @@ def listed(text: str | None, known: Any = ()) -> list[str] | None:
     if text is None:
         return None
     return [text] if text in known else [name.strip() for name in text.split(",")]
+
+
+def pairs(given: list[str] | None, flag: str, example: str) -> dict[str, str]:
+    for pair in given or []:
+        if "=" not in pair:
+            raise InputError(f"{flag} takes COLUMN=VALUE, as in {example}, not {pair!r}.")
+    return {name: value for name, _, value in (pair.rpartition("=") for pair in given or [])}
 
 
 def _parts() -> dict[str, Any]:

@@ -17,7 +17,7 @@ from .tables.frames import as_frame
 MOST_CELLS = 2**28
 
 
-def estimator_tree(estimator: Estimator, X: Any, draws: int) -> DataTree:
+def estimator_tree(estimator: Any, X: Any, draws: int) -> DataTree:
     """The rows of `X`, `draws` of each row's latent, and as many tables drawn from the model.
 
     The tables come from the prior, because reconstructions would flatter the model. They are in
@@ -36,7 +36,9 @@ def estimator_tree(estimator: Estimator, X: Any, draws: int) -> DataTree:
             return guide.posterior(chunk.values, chunk.mask).sample((draws,)).movedim(0, 1)
 
     z = estimator._per_row(latents, batch).movedim(0, 1).numpy()
-    simulated = schema.encode(as_frame(estimator.sample(draws * batch.n_rows, estimator.seed_)))
+    simulated = schema.encode(
+        as_frame(estimator.sample(draws * batch.n_rows, None, estimator.seed_))
+    )
     observed = _variables(estimator, schema.encode(as_frame(X)), ())
     tree = from_dict(
         {

@@ -21,6 +21,7 @@ from .tables.folders import replacing, verify
 from .tables.schema import Schema
 
 FORMAT = 1
+ALWAYS = ("seed_", "offset_", "calibration_")
 ESTIMATORS = ("Autoencoder", "DenoisingAutoencoder", "FactorModel", "GaussianMixture", "VAE")
 
 
@@ -32,7 +33,7 @@ def save(estimator: Estimator, path: str | PathLike[str]) -> None:
     del settings["device"]
     if settings["random_state"] is not None:
         settings["random_state"] = estimator.seed_
-    fitted = {key: getattr(estimator, key) for key in ("seed_", "offset_", *estimator._saved)}
+    fitted = {key: getattr(estimator, key) for key in (*ALWAYS, *estimator._saved)}
     record = {
         "format": FORMAT,
         "statenc": version("statenc"),
@@ -93,7 +94,7 @@ def _estimator(record: dict[str, Any], given: dict[str, Any]) -> Estimator:
     name = ESTIMATORS[ESTIMATORS.index(record["estimator"])]
     estimator = getattr(import_module("..", __package__), name)(**settings | given)
     estimator.schema_ = schema
-    for key in ("seed_", "offset_", *estimator._saved):
+    for key in (*ALWAYS, *estimator._saved):
         setattr(estimator, key, _from_json(record["fitted"][key]))
     return estimator
 

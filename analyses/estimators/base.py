@@ -78,6 +78,7 @@ class Estimator(TransformerMixin, BaseEstimator):
         if weights is not None:
             frame, weights = frame[weights > 0], weights[weights > 0]
         fitted = copy(self)  # a fit that fails leaves the previous one whole
+        fitted.__dict__.pop("calibration_", None)
         fitted.seed_ = seed_from(self.random_state)
         fitted.schema_ = self._infer_schema(frame, weights)
         fitted.offset_ = float(np.average(fitted.schema_.log_jacobian(frame), weights=weights))
@@ -85,7 +86,7 @@ class Estimator(TransformerMixin, BaseEstimator):
         batch = batch._replace(weights=None if weights is None else torch.from_numpy(weights))
         with isolated(fitted.seed_):
             fitted._fit(batch.to(device_from(self.device), self._dtype))
-        self.__dict__.update(vars(fitted))
+        self.__dict__ = vars(fitted)
         return self
 
     def transform(self, X: Any) -> Any:
@@ -117,20 +118,11 @@ class Estimator(TransformerMixin, BaseEstimator):
         errors = self._cell_errors(cells, batch) * self.schema_.scales.square()
         return like(X, (errors.sum(1) / batch.observed.sum(1)).numpy(), "reconstruction_error")
 
-    def sample(self, n: int = 1, random_state: Any = None) -> Any:
-        """Draw `n` new rows, with the table's columns and types."""
-        check_is_fitted(self)
-        seed = seed_from(self.random_state if random_state is None else random_state)
-        sizes = map(len, torch.arange(whole(n, "n")).split(self._chunk_rows))
-        with isolated(seed), torch.no_grad():
-            cells = torch.cat([self._simulate(size).cpu() for size in sizes])
-        rows = self.schema_.decode(cells, rounded=True)
-        return rows if self.schema_.named else self.schema_.to_array(rows)
-
     def to_batch(self, X: Any) -> Batch:
         """The rows of `X` as `model_` and `guide_` take them: `svi.step(*to_batch(X))`."""
         check_is_fitted(self)
-        return self.schema_.encode(as_frame(X)).to("cpu", self._dtype)
+        frame = self.schema_.align(X, type(self).__name__)
+        return self.schema_.encode(frame).to("cpu", self._dtype)
 
     def to_arviz(self, X: Any, draws: int = 100) -> "DataTree":
         """The rows of `X`, draws of their latents, and rows simulated from the prior."""
@@ -171,6 +163,7 @@ class Estimator(TransformerMixin, BaseEstimator):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.sparse = tags.input_tags.string = True
+        tags.transformer_tags.preserves_dtype = [str(self._dtype).removeprefix("torch.")]
         return tags
 
     @property

@@ -8,14 +8,20 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from ...inference.conditionals import best_cells, drawn_cells
 from ...inference.log_weights import Readings, measure
 from ...ppl_models.data import Batch
+from ...ppl_models.decoders import Decoder
 from ...ppl_models.errors import InputError, whole
 from ..tables.frames import as_frame
-from .base import Estimator, like
+from .answers import Answers
+from .base import like
+
+COMPLETIONS = 16
+MOST_LEFT_OUT = 100  # columns; among more, one cell hardly moves its row's posterior
 
 
-class DensityEstimator(Estimator):
+class DensityEstimator(Answers):
     """Log-densities are in nats and in the data's own units; higher is better."""
 
     exact: ClassVar[bool] = True  # whether `score_samples` is log p(x) itself, or a lower bound
@@ -26,6 +32,34 @@ class DensityEstimator(Estimator):
 
     def _elbo(self, batch: Batch) -> Tensor:
         return self._log_evidence(batch)  # the Bayes encoder leaves no gap
+
+    def _best_cells(self, batch: Batch) -> Tensor:
+        return best_cells(self.model_, self._guide_for(batch), batch, self.seed_)
+
+    def _drawn_cells(self, batch: Batch, draws: int) -> Tensor:
+        return drawn_cells(self.model_, self._guide_for(batch), batch, draws)
+
+    def _cell_surprise(self, batch: Batch) -> Tensor:
+        if batch.values.shape[1] > MOST_LEFT_OUT and isinstance(self.model_.decoder, Decoder):
+            return super()._cell_surprise(batch)
+        observed, actual, gains = batch.observed, self._log_evidence(batch), []
+        for cell in torch.eye(observed.shape[1], dtype=torch.bool, device=observed.device):
+            guess = self._best_cells(Batch(batch.values * ~cell, observed & ~cell))
+            mended = Batch(guess.where(cell & observed, batch.values), batch.mask)
+            gains.append(self._log_evidence(mended) - actual)
+        return torch.stack(gains, 1).relu()
+
+    def _surprise(self, frame: pd.DataFrame, evidence: Any) -> np.ndarray:
+        """−log p(x). A row with blanks gets the mean over its completions, which are whole rows."""
+        batch = self.to_batch(frame)
+        scores = np.array(self.score_samples(frame) if evidence is None else evidence)
+        partial = (~batch.observed.all(1)).nonzero()[:, 0]
+        for rows in partial.split(self._chunk_rows) if len(partial) else []:
+            cells = self._completions(batch.take(rows), COMPLETIONS, self.seed_).flatten(0, 1)
+            offset = self.schema_.log_jacobian(self.schema_.decode(cells))
+            found = self._per_row(self._log_evidence, Batch(cells)).numpy() + offset
+            scores[rows.numpy()] = found.reshape(-1, COMPLETIONS).mean(1)
+        return -scores
 
     def score_samples(self, X: Any) -> Any:
         """log p(x) for each row, with blank cells marginalised."""

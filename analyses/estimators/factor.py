@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
-from ...inference.factor import Factors, expect, fit_factors
+from ...inference.factor import Factors, expect, fit_factors, oriented
 from ...inference.log_weights import exact_evidence
 from ...inference.progress import track
 from ...ppl_models.data import Batch
@@ -18,19 +19,23 @@ from ...ppl_models.errors import InputError, choose, whole
 from ...ppl_models.likelihoods import USUAL, Gaussian, column_means, column_variances
 from ...ppl_models.linear import LinearBayes, Loadings
 from ...ppl_models.priors import StandardNormal
+from ...ppl_models.rotations import ORTHOMAX
 from ...ppl_models.story import Model
-from .base import ColumnTypes
+from .base import ColumnTypes, like
 from .density import DensityEstimator
+from .sized import SizedAnswers
 
 ISOTROPIC = {"diagonal": False, "isotropic": True}
+SELECTION = ["n_components", "n_parameters", "bic"]
 MOST_FACTORS = 64  # that "auto" tries
 
 
-class FactorModel(DensityEstimator):
+class FactorModel(SizedAnswers, DensityEstimator):
     """z ~ N(0, I) and x ~ N(W z + b, diag ψ), with an exact posterior and evidence.
 
     `noise="isotropic"` gives all columns one ψ in the data's own units: probabilistic PCA.
-    Discrete columns are modelled as independent of z.
+    Discrete columns are modelled as independent of z, and `n_components=0` makes all columns so.
+    `rotation` is None, "varimax" or "quartimax"; it turns the loadings and codes alike.
     """
 
     _saved = (*DensityEstimator._saved, "selection_")
@@ -40,12 +45,18 @@ class FactorModel(DensityEstimator):
         n_components: int | str = "auto",
         *,
         noise: str = "diagonal",
+        rotation: str | None = None,
         column_types: ColumnTypes = None,
         random_state: Any = None,
         device: str = "cpu",
     ) -> None:
-        self.n_components, self.noise = n_components, noise
+        self.n_components, self.noise, self.rotation = n_components, noise, rotation
         self.column_types, self.random_state, self.device = column_types, random_state, device
+
+    def transform(self, X: Any) -> Any:
+        """Encode: the mean of p(z | x) for each row. Without factors it has no columns."""
+        codes = np.asarray(super().transform(X) if self.n_components_ else self.to_batch(X).values)
+        return like(X, codes[:, : self.n_components_], self.get_feature_names_out())
 
     @property
     def mean_(self) -> np.ndarray:
@@ -55,7 +66,7 @@ class FactorModel(DensityEstimator):
     @property
     def components_(self) -> np.ndarray:
         """Wᵀ: one row for each factor."""
-        return self._moments()[1].T
+        return self._moments()[1].T[: self.n_components_]
 
     @property
     def noise_variance_(self) -> np.ndarray:
@@ -78,20 +89,42 @@ class FactorModel(DensityEstimator):
     def _numbers(self) -> list[int]:
         return [j for j, feature in enumerate(self.schema_.features) if not feature.discrete]
 
+    @property
+    def _latent(self) -> int:
+        return max(1, self.n_components_)  # a model without factors has one that nothing loads on
+
     def _build(self) -> None:
         blocks = Blocks(self.schema_.features, USUAL | dict.fromkeys(Gaussian.kinds, Gaussian))
         linked = torch.tensor([isinstance(part, Gaussian) for part in blocks.parts])
-        network = Loadings(
-            self.n_components_, linked.repeat_interleave(torch.tensor(blocks.outputs))
-        )
-        self.model_ = Model(StandardNormal(self.n_components_), Decoder(network, blocks))
+        network = Loadings(self._latent, linked.repeat_interleave(torch.tensor(blocks.outputs)))
+        self.model_ = Model(StandardNormal(self._latent), Decoder(network, blocks))
         self.model_.to(self.device, self._dtype)
-        self.guide_ = LinearBayes(self.n_components_, self.model_.decoder)
+        self.guide_ = LinearBayes(self._latent, self.model_.decoder)
 
     def _fit(self, batch: Batch) -> None:
-        columns, isotropic = self._numbers, choose(ISOTROPIC, self.noise, "noise")
-        if not columns:
-            raise InputError("A factor model needs a column of numbers; try GaussianMixture.")
+        isotropic = choose(ISOTROPIC, self.noise, "noise")
+        gamma = None if self.rotation is None else choose(ORTHOMAX, self.rotation, "rotation")
+        rows = float(batch.counts.sum())
+        best, selection = self._search(batch, isotropic)
+        self.n_components_ = best.loadings.shape[1]
+        self._build()
+        self._adopt(oriented(best, gamma), batch)
+
+        # The search saw scaled numbers alone; this adds the Jacobian and the discrete columns.
+        total = self._per_row(self._log_evidence, batch) @ batch.counts.cpu()
+        shift = float(total) / rows + self.offset_ - best.history[-1]
+        self.selection_ = selection.assign(bic=selection.bic - 2 * rows * shift)
+        self.n_iter_, self.converged_ = len(best.history), best.converged
+        train = np.add(best.history, shift)
+        self.history_ = pd.DataFrame({"step": np.arange(len(train)) + 1, "train": train})
+
+    def _search(self, batch: Batch, isotropic: bool) -> tuple[Factors, pd.DataFrame]:
+        """The factors of lowest BIC for the columns of numbers, and a table of all those tried."""
+        if not (columns := self._numbers):
+            next(self._candidates(0, batch.n_rows, isotropic))  # refuses a number of factors
+            empty = batch.values.new_zeros(0)
+            nothing = Factors(empty, empty.view(0, 0), empty, (0.0,), converged=True)
+            return nothing, pd.DataFrame([(0, 0, 0.0)], columns=SELECTION)
         x, seen = batch.values[:, columns], batch.observed[:, columns]
         counts, rows = batch.counts[:, None] * seen, float(batch.counts.sum())
         variances = column_variances(x, counts)
@@ -111,23 +144,12 @@ class FactorModel(DensityEstimator):
             table.append((k, free, free * math.log(rows) - 2 * rows * fits[k].history[-1]))
             if len(table) - 1 - np.argmin([bic for *_, bic in table]) >= 2:
                 break
-        selection = pd.DataFrame(table, columns=["n_components", "n_parameters", "bic"])
-        self.n_components_ = int(selection.n_components[selection.bic.idxmin()])
-        best = fits[self.n_components_]
-        self._build()
-        self._adopt(best, batch)
-
-        # The search saw scaled numbers alone; this adds the Jacobian and the discrete columns.
-        total = self._per_row(self._log_evidence, batch) @ batch.counts.cpu()
-        shift = float(total) / rows + self.offset_ - best.history[-1]
-        self.selection_ = selection.assign(bic=selection.bic - 2 * rows * shift)
-        self.n_iter_, self.converged_ = len(best.history), best.converged
-        train = np.add(best.history, shift)
-        self.history_ = pd.DataFrame({"step": np.arange(len(train)) + 1, "train": train})
+        selection = pd.DataFrame(table, columns=SELECTION)
+        return fits[selection.n_components[selection.bic.idxmin()]], selection
 
     def _candidates(self, columns: int, rows: int, isotropic: bool) -> Iterator[int]:
         if self.n_components != "auto":
-            k = whole(self.n_components, "n_components")
+            k = whole(self.n_components, "n_components", least=0)
             if k > min(columns, rows):
                 limit = f"{rows} rows" if k > rows else f"{columns} columns of numbers"
                 raise InputError(f"n_components={k} is more than the {limit}; ask for fewer.")
@@ -147,10 +169,9 @@ class FactorModel(DensityEstimator):
         """Write the fitted numbers into the Pyro model."""
         decoder, columns = self.model_.decoder, self._numbers
         decoder.start(batch)
-        largest = factors.loadings.gather(0, factors.loadings.abs().argmax(0, keepdim=True))
-        fitted = [factors.mean[:, None], factors.noise[:, None], factors.loadings * largest.sign()]
-        table = batch.values.new_zeros(2 + self.n_components_, batch.values.shape[1])
-        table[:, columns] = torch.cat(fitted, 1).T
+        fitted = [factors.mean[:, None], factors.noise[:, None], factors.loadings]
+        table = batch.values.new_zeros(2 + self._latent, batch.values.shape[1])
+        table[: 2 + self.n_components_, columns] = torch.cat(fitted, 1).T
         blocks, head = decoder.blocks, decoder.network
         pieces = (
             blocks.split(table),
@@ -162,6 +183,13 @@ class FactorModel(DensityEstimator):
                 bias.copy_(values[0] / part.unit)
                 weight.copy_(values[2:].T / part.unit)
                 part.set_sd(values[1].sqrt())
+
+    def _decode(self, codes: Tensor) -> Tensor:
+        return super()._decode(pad(codes, (0, self._latent - codes.shape[1])))
+
+    def _best_cells(self, batch: Batch) -> Tensor:
+        mean = self._decode(self._codes(batch))  # because the decoder is linear
+        return self._at_own_size(mean, batch)
 
     def _log_evidence(self, batch: Batch) -> Tensor:
         return exact_evidence(self.model_, self.guide_, batch)

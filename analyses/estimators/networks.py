@@ -22,19 +22,19 @@ from ...ppl_models.likelihoods import LIKELIHOODS, USUAL, Likelihood
 from ...ppl_models.networks import NETWORKS, Networks, Own
 from ...ppl_models.story import Model, Posterior
 from ..tables.schema import Schema
-from .base import Estimator
 from .defaults import Size
+from .sized import SizedAnswers
 
 Part = TypeVar("Part")
 MOST_VALIDATION_ROWS = 2000
 WATCHED_ROWS = 500  # of the training rows, for the history
 
 
-class NetworkEstimator(Estimator):
+class NetworkEstimator(SizedAnswers):
     """A subclass chooses the prior and the guide."""
 
     _dtype = torch.float32
-    _saved = (*Estimator._saved, "hidden_", "blank_flags_", "eager_because_")
+    _saved = (*SizedAnswers._saved, "hidden_", "blank_flags_", "eager_because_")
     _usual: ClassVar[Likelihoods] = USUAL
     _auto_latent: ClassVar[str] = "latent"
 

@@ -15,7 +15,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from ...ppl_models.errors import InputError
 from ..compare_guides import GuideComparison
-from ..estimators.base import Estimator, seed_from
+from ..estimators.answers import Answers
+from ..estimators.base import seed_from
 from ..families import family_of
 from ..split import find_labels
 from ..tables.folders import check_target, replacing
@@ -73,7 +74,7 @@ class Report:
 
 
 def report(
-    model: Estimator,
+    model: Answers,
     test: Any,
     out: str | PathLike[str],
     label: Any = None,
@@ -89,7 +90,7 @@ def report(
     guides  the result of `compare_guides` on this model, to show with it
     title   what the report calls the data; `command` is how it says to repeat the run
     """
-    if not isinstance(model, Estimator):
+    if not isinstance(model, Answers):
         raise InputError(f"report takes a fitted statenc model, not a {type(model).__name__}.")
     check_is_fitted(model)
     check_target(out, "report")

@@ -93,7 +93,7 @@ def images(subject: Subject) -> Iterator[Block]:
     )
     panels = []
     for name, model in subject.models.items():
-        drawn = model.sample(ROWS_OF_SAMPLES * IMAGES_IN_A_ROW, subject.seed)
+        drawn = model.sample(ROWS_OF_SAMPLES * IMAGES_IN_A_ROW, random_state=subject.seed)
         grid = drawn.reshape(ROWS_OF_SAMPLES, IMAGES_IN_A_ROW, *schema.image_shape)
         figure = plot_images(grid, limits=limits, title=name)
         panels.append(Panel.of(figure, f"Images drawn from {name}."))

@@ -11,7 +11,7 @@ from xarray import DataTree
 
 from ..compare_guides import GuideComparison
 from ..compare_models import ModelComparison, compare_models
-from ..estimators.base import Estimator
+from ..estimators.answers import Answers
 from ..estimators.density import DensityEstimator
 from ..journal import Journal
 from ..tables.schema import Schema
@@ -31,7 +31,7 @@ class Subject:
     title: str
     command: str
     data_sha256: str
-    models: dict[str, Estimator]
+    models: dict[str, Answers]
     test: pd.DataFrame
     labels: pd.Series | None = None  # with the index of `test`
     left_out: dict[Any, str] = field(default_factory=dict)  # columns that no model saw, and why

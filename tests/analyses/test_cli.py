@@ -68,7 +68,7 @@ def test_encode_score_and_sample_write_csv(run, model, penguins, penguins_file, 
     assert_allclose(scores.log_evidence, fitted.score_samples(penguins))
 
     drawn = pd.read_csv(io.StringIO(run("sample", model, "-n", 5, "--seed", 3)[1]))
-    assert drawn.to_dict() == fitted.sample(5, 3).to_dict()
+    assert drawn.to_dict() == fitted.sample(5, random_state=3).to_dict()
 
 
 def test_analyze_and_report_record_their_command(run, model, penguins_file, tmp_path):
@@ -94,7 +94,7 @@ def test_analyze_and_report_record_their_command(run, model, penguins_file, tmp_
         ("analyze infinite.csv --out new", "inf"),
         ("analyze good.csv --out new --label nope", "There is no column 'nope'"),
         ("analyze good.csv --out new --models gmm,pca", "Unknown model 'pca'"),
-        ("analyze good.csv --out new --type sex", "--type takes COLUMN=TYPE"),
+        ("analyze good.csv --out new --type sex", "--type takes COLUMN=VALUE"),
         ("analyze good.csv --out new --device abacus", "Device 'abacus' is not available"),
         ("analyze missing.csv --out good.csv", "good.csv is a file"),
         ("fit missing.csv --out new --model gmm --guide flow", "gmm has no --guide"),

@@ -1,0 +1,153 @@
+"""What a fitted model says of a table: filled blanks, strange rows, and new rows."""
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import torch
+from sklearn.utils.validation import check_is_fitted
+from torch import Tensor
+
+from ...inference.isolation import isolated
+from ...ppl_models.data import Batch
+from ...ppl_models.errors import InputError, whole
+from ..tables.fill import fill_blanks, solve_dependences
+from ..tables.frames import as_frame
+from .base import Estimator, like, seed_from
+
+BROKEN = 1e4  # added for a cell that breaks a constant or a dependence, or holds a new category
+
+
+class Answers(Estimator):
+    """The defaults here read one code for each row. A density averages over its posterior."""
+
+    calibration_: np.ndarray | None = None  # the sorted anomaly scores of ordinary rows
+
+    def _best_cells(self, batch: Batch) -> Tensor:
+        return self._decode(self._codes(batch))
+
+    def _drawn_cells(self, batch: Batch, draws: int) -> Tensor:
+        raise InputError(
+            "An autoencoder has no distribution to draw blanks from; use a VAE or a mixture."
+        )
+
+    def _cell_surprise(self, batch: Batch) -> Tensor:
+        cells = self.model_.decoder(self._codes(batch), batch.mask)
+        return (cells.cell_log_prob(cells.typical) - cells.cell_log_prob(batch.values)).relu()
+
+    def _surprise(self, frame: pd.DataFrame, evidence: Any) -> np.ndarray:
+        batch = self.to_batch(frame)
+        total = self._per_row(self._cell_surprise, batch).sum(1).double()
+        return (total / batch.observed.double().mean(1)).nan_to_num().numpy()
+
+    def impute(self, X: Any, draws: int | None = None) -> Any:
+        """The table with its blanks filled by best values, or a list of `draws` plausible tables.
+
+        Observed cells, other columns and the order of rows come back untouched.
+        """
+        check_is_fitted(self)
+        frame = solve_dependences(self.schema_, as_frame(X))
+        batch = self.to_batch(frame)
+        chosen = ~batch.observed.all(1)
+        filled = batch.values[:, None].repeat(1, whole(1 if draws is None else draws, "draws"), 1)
+        if chosen.any() and draws is None:
+            filled[chosen, 0] = self._per_row(self._best_cells, batch.take(chosen))
+        elif chosen.any():
+            filled[chosen] = self._completions(batch.take(chosen), filled.shape[1], self.seed_)
+        tables = [fill_blanks(self.schema_, frame, v, draws is not None) for v in filled.unbind(1)]
+        if not isinstance(X, pd.DataFrame | pd.Series):
+            tables = [self.schema_.to_array(table) for table in tables]
+        return tables[0] if draws is None else tables
+
+    def sample(self, n: int = 1, given: Any = None, random_state: Any = None) -> Any:
+        """Draw `n` new rows, with the table's columns and types.
+
+        `given` fixes some columns: a value for each by name, or a DataFrame of 1 or `n` rows.
+        """
+        check_is_fitted(self)
+        seed = seed_from(self.random_state if random_state is None else random_state)
+        if given is None:
+            sizes = map(len, torch.arange(whole(n, "n")).split(self._chunk_rows))
+            with isolated(seed), torch.no_grad():
+                cells = torch.cat([self._simulate(size).cpu() for size in sizes])
+            rows = self.schema_.decode(cells, rounded=True)
+        else:
+            frame = self._partial_rows(given, whole(n, "n"))
+            cells = self._completions(self.to_batch(frame), 1, seed)[:, 0]
+            rows = fill_blanks(self.schema_, frame, cells, drawn=True, retype=True)
+        return rows if self.schema_.named else self.schema_.to_array(rows)
+
+    def anomaly_score(self, X: Any) -> Any:
+        """How strange each row is; higher is stranger. Blanks alone do not raise it."""
+        check_is_fitted(self)
+        return like(X, self._strangeness(as_frame(X)), "anomaly_score")
+
+    def _strangeness(self, frame: pd.DataFrame, evidence: Any = None) -> np.ndarray:
+        broken = self.schema_.violations(frame).to_numpy().sum(1)
+        return self._surprise(frame, evidence) + BROKEN * broken
+
+    def explain(self, X: Any) -> Any:
+        """For each cell, the nats by which its row would be likelier with the expected value there.
+
+        For a number that is half its squared z-score given the rest of the row. A blank gets NaN.
+        """
+        frame, batch = as_frame(X), self.to_batch(X)
+        cells = self._per_row(self._cell_surprise, batch).masked_fill(~batch.observed, torch.nan)
+        table = pd.DataFrame(cells.double().numpy(), frame.index, list(self.schema_.fitted))
+        for name, broken in self.schema_.violations(frame).items():
+            table[name] = np.where(broken, BROKEN, table.get(name, 0.0))
+        table = table[[name for name in self.schema_.names if name in table]]
+        if self.schema_.image_shape and not isinstance(X, pd.DataFrame):
+            return self.schema_.to_array(table)
+        return like(X, table.to_numpy(), table.columns)
+
+    def calibrate(self, X: Any) -> Self:
+        """Remember how ordinary rows score, for `tail_probability`. The fit must not have seen them."""
+        self.calibration_ = np.sort(np.asarray(self.anomaly_score(X)))
+        return self
+
+    def tail_probability(self, X: Any) -> Any:
+        """The chance that an ordinary row is at least as strange.
+
+        Flagging rows below α flags at most that share of the ordinary ones, whatever the model.
+        """
+        return like(X, self._tail(np.asarray(self.anomaly_score(X))), "tail_probability")
+
+    def row_scores(self, X: Any) -> pd.DataFrame:
+        """Every score that this model gives a row, as one table."""
+        frame = as_frame(X)
+        names = ["score_samples", "elbo", "reconstruction_error"]
+        table = pd.concat([getattr(self, n)(frame) for n in names if hasattr(self, n)], axis=1)
+        table["anomaly_score"] = self._strangeness(frame, table.get("log_evidence"))
+        if self.calibration_ is not None:
+            table["tail_probability"] = self._tail(table.anomaly_score.to_numpy())
+        return table
+
+    def _tail(self, scores: np.ndarray) -> np.ndarray:
+        if self.calibration_ is None:
+            raise InputError(
+                "Tail probabilities need ordinary held-out rows; call calibrate first."
+            )
+        n = len(self.calibration_)
+        return (1 + n - np.searchsorted(self.calibration_, scores)) / (1 + n)
+
+    def _completions(self, batch: Batch, draws: int, seed: int) -> Tensor:
+        with isolated(seed), torch.no_grad():
+            chunks = batch.chunks(max(1, self._chunk_rows // draws))
+            return torch.cat([self._drawn_cells(c.to(self.device), draws).cpu() for c in chunks])
+
+    def _partial_rows(self, given: Any, n: int) -> pd.DataFrame:
+        if isinstance(given, Mapping | pd.Series):
+            given = pd.DataFrame([dict(given)])
+        if not isinstance(given, pd.DataFrame) or len(given) not in (1, n):
+            raise InputError(f"given must be values by column, or a DataFrame of 1 or {n} rows.")
+        for name in given.columns.difference(list(self.schema_.fitted), sort=False):
+            raise InputError(f"The model has no fitted column {name!r} to be given.")
+        names = list(self.schema_.decode(torch.zeros(1, len(self.schema_.fitted))).columns)
+        frame = given.iloc[np.arange(n) % len(given)].reset_index(drop=True).reindex(columns=names)
+        broken = self.schema_.violations(frame)
+        for name in broken.columns[broken.any()]:
+            value = frame[name][broken[name]].iloc[0]
+            raise InputError(f"Column {name!r} never held {value!r}; give a value that it did.")
+        return frame

@@ -1,0 +1,72 @@
+"""Writing a model's values into the blanks of the user's own table."""
+
+import numpy as np
+import pandas as pd
+from torch import Tensor
+
+from .schema import Schema
+
+
+def fill_blanks(
+    schema: Schema, frame: pd.DataFrame, values: Tensor, drawn: bool, retype: bool = False
+) -> pd.DataFrame:
+    """Fill from encoded rows. Best values are rounded only in columns of whole numbers.
+
+    With `retype`, every column takes its dtype from the training table.
+    """
+    aligned, rounded = schema.align(frame), schema.decode(values, rounded=True)
+    exact = rounded if drawn else schema.decode(values)
+    filled = frame.copy()
+    for column in schema.columns:
+        if column.name not in rounded or column.name not in aligned:
+            continue
+        cells = aligned[column.name]
+        blank = cells.isna().to_numpy() | np.isnan(column.to_numbers(cells))
+        if blank.any() or retype:
+            source = rounded if column.decimals == 0 else exact
+            new = source[column.name].set_axis(frame.index)
+            place = aligned.columns.get_loc(column.name)
+            filled.isetitem(place, _merged(cells, new, blank, new.dtype if retype else cells.dtype))
+    return filled
+
+
+def _merged(cells: pd.Series, new: pd.Series, blank: np.ndarray, dtype: object) -> pd.Series:
+    if blank.all() and (dtype == np.float64 or dtype == object):  # an empty column has no type yet
+        return new
+    if isinstance(dtype, pd.CategoricalDtype):
+        extra = pd.Index(new[blank].dropna().unique().tolist()).difference(dtype.categories)
+        dtype = pd.CategoricalDtype(dtype.categories.append(extra), dtype.ordered)
+    if cells.dtype.kind == new.dtype.kind == "f":
+        return cells.mask(blank, new.to_numpy(float, na_value=np.nan).astype(cells.dtype.type))
+    merged = cells.astype(object).mask(blank, new.astype(object).to_numpy())
+    try:
+        typed = merged.astype(dtype)
+    except (TypeError, ValueError):
+        return merged.infer_objects()
+    changed = pd.api.types.is_integer_dtype(dtype) and (typed != merged).any()
+    return merged.infer_objects() if changed else typed
+
+
+def solve_dependences(schema: Schema, frame: pd.DataFrame) -> pd.DataFrame:
+    """Where one term of a known sum is blank and the sum is not, that term is known too."""
+    aligned, by_name = schema.align(frame), {column.name: column for column in schema.columns}
+    for total in (c for c in schema.columns if c.terms and c.name in aligned):
+        terms = [by_name[name] for name, _ in total.terms]
+        if any(term.name not in aligned or term.timed for term in terms):
+            continue
+        slopes = np.array([slope for _, slope in total.terms])
+        parts = np.array([term.to_numbers(aligned[term.name]) for term in terms]).T
+        left = total.to_numbers(aligned[total.name]) - total.centre - np.nansum(parts * slopes, 1)
+        solvable = np.isnan(parts) & ((np.isnan(parts).sum(1) == 1) & ~np.isnan(left))[:, None]
+        for term, slope, blank in zip(terms, slopes, solvable.T, strict=True):
+            if blank.any():
+                numbers = (
+                    left / slope if term.decimals is None else (left / slope).round(term.decimals)
+                )
+                cells, new = aligned[term.name], pd.Series(numbers, frame.index)
+                frame = frame.copy()
+                frame.isetitem(
+                    aligned.columns.get_loc(term.name), _merged(cells, new, blank, cells.dtype)
+                )
+                aligned = schema.align(frame)
+    return frame
