@@ -86,7 +86,7 @@ class Estimator(TransformerMixin, BaseEstimator):
         batch = batch._replace(weights=None if weights is None else torch.from_numpy(weights))
         with isolated(fitted.seed_):
             fitted._fit(batch.to(device_from(self.device), self._dtype))
-        self.__dict__ = vars(fitted)
+        self.__dict__ = fitted.__dict__
         return self
 
     def transform(self, X: Any) -> Any:
