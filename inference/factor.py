@@ -12,6 +12,7 @@ from torch import Tensor
 
 from ..ppl_models.data import Batch
 from ..ppl_models.linear import linear_posterior
+from ..ppl_models.rotations import orthomax
 from .isolation import threads
 
 MOST_PASSES = 500
@@ -125,3 +126,18 @@ def fit_factors(
         if converged or len(history) == MOST_PASSES:
             return replace(factors, history=tuple(history), converged=converged)
         factors = maximise(moments, factors, floor, ratios)
+
+
+def oriented(factors: Factors, gamma: float | None) -> Factors:
+    """Rotate by the orthomax criterion `gamma`, and make each factor's largest loading positive.
+
+    Both are judged on standardised loadings, so neither depends on the columns' units.
+    """
+    loadings = factors.loadings
+    if not loadings.numel():
+        return factors
+    sd = (loadings.square().sum(1) + factors.noise).sqrt()[:, None]
+    if gamma is not None:
+        loadings = loadings @ orthomax(loadings / sd, gamma)
+    largest = loadings.gather(0, (loadings / sd).abs().argmax(0, keepdim=True))
+    return replace(factors, loadings=loadings * largest.sign())

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import one_hot
 
-from ..ppl_models.components import Poissons, Tables
+from ..ppl_models.components import CountMatrix, Poissons, Tables
 from ..ppl_models.data import Batch
 from ..ppl_models.mixture import Mixture
 from .em import Run, Statistics, maximise, snapshot, stack
@@ -106,6 +106,8 @@ def _points(model: Mixture, batch: Batch) -> Tensor:
         if isinstance(part, Tables):
             cells = one_hot(cells.long(), part.levels).flatten(1).to(cells.dtype)
             seen = seen.repeat_interleave(part.levels, 1)
+        elif isinstance(part, CountMatrix):
+            cells = (cells / part.sizes(cells, seen)).log1p()
         elif isinstance(part, Poissons):
             cells = cells.log1p()
         centre = batch.counts @ (cells * seen) / (batch.counts @ seen.to(cells.dtype))

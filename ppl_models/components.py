@@ -8,10 +8,15 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.distributions import Categorical
+from torch.distributions import Categorical, NegativeBinomial
+from torch.nn.functional import logsigmoid
+
+from .likelihoods import column_means, count_moments
+from .sizes import Sizes
 
 SMOOTHING = 1e-4  # no level's probability falls below this share of a uniform table's
 LOWEST_RATE = 1e-6
+LEAST_DISPERSION = 1e-4  # as good as Poisson
 
 
 class Reading(NamedTuple):
@@ -128,3 +133,47 @@ class Poissons(Part):
 
     def footprint(self, blanks: int) -> int:
         return self.log_rate.shape[:-1].numel() + len(self.columns)
+
+
+class CountMatrix(Poissons):
+    """p(x_j | z = k) is negative binomial, with mean s λ_kj and shape s r_j in a row of size s.
+
+    Its variance is s λ (1 + λ/r). Because the shape grows with s, the M-step is still the
+    Poisson's, λ = Σ x / Σ s. The shapes are fixed beforehand, by moments.
+    """
+
+    shape: Tensor  # r
+
+    def __init__(self, columns: Sequence[int], k: int) -> None:
+        super().__init__(columns, k)
+        self.sizes = Sizes(columns)
+        self.register_buffer("shape", torch.ones(len(columns)))
+
+    @property
+    def n_parameters(self) -> int:
+        return super().n_parameters + len(self.columns)
+
+    @property
+    def logits(self) -> Tensor:
+        return self.log_rate - self.shape.log()
+
+    def start(self, x: Tensor, counts: Tensor) -> None:
+        size = self.sizes.start(x, counts)
+        mean, excess = count_moments(x, counts, size)
+        dispersion = excess / column_means(size * mean.square(), counts)
+        self.shape.copy_(1 / dispersion.nan_to_num().clamp_min(LEAST_DISPERSION))
+
+    def read(self, x: Tensor, mask: Tensor | None) -> Reading:
+        size, logits = self.sizes(x, mask), self.logits
+        x, exposure = (x, size.expand_as(x)) if mask is None else (x * mask, size * mask)
+        # The binomial coefficient is 1 at a zero, as most cells are.
+        rows, columns = x.nonzero(as_tuple=True)
+        n, shape = x[rows, columns], size[rows, 0] * self.shape[columns]
+        ways = (n + shape).lgamma() - shape.lgamma() - (n + 1).lgamma()
+        log_prob = logsigmoid(logits) @ x.T + (self.shape * logsigmoid(-logits)) @ exposure.T
+        log_prob = log_prob + x.new_zeros(len(x)).index_add(0, rows, ways)
+        return Reading(log_prob, lambda r: [r @ x, r @ exposure])
+
+    def sample(self, z: Tensor) -> Tensor:
+        shape = self.sizes.draw(z.shape) * self.shape
+        return NegativeBinomial(shape, logits=self.logits[z]).sample()

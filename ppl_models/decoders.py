@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import Any, ClassVar
 
 import torch
@@ -9,7 +10,8 @@ from pyro.distributions import TorchDistribution, constraints
 from torch import Tensor, nn
 
 from .data import Batch, Feature
-from .likelihoods import Likelihood
+from .likelihoods import Likelihood, Poisson
+from .sizes import Sizes, matrix_columns
 
 Likelihoods = Mapping[str, Callable[[Sequence[Feature]], Likelihood]]  # by kind of column
 
@@ -30,6 +32,9 @@ class Blocks(nn.Module):
         self.outputs = [part.columns * part.per_column for part in parts]
         order = torch.tensor([column for group in groups.values() for column in group])
         self.register_buffer("order", order, persistent=False)
+        matrix = matrix_columns(features)
+        self.sized = [bool(matrix) and isinstance(part, Poisson) for part in parts]
+        self.sizes = Sizes(matrix) if any(self.sized) else None
 
     def split(self, cells: Tensor) -> Sequence[Tensor]:
         if len(self.parts) == 1:
@@ -48,29 +53,54 @@ class Blocks(nn.Module):
     def start(self, batch: Batch) -> Tensor:
         """Fit each column alone, and return the decoder outputs that do so."""
         counts = batch.counts[:, None] * batch.observed
-        blocks = self.each(self.split(batch.values), self.split(counts))
-        return torch.cat([part.start(x, count) for part, x, count in blocks])
+        size = None if self.sizes is None else self.sizes.start(batch.values, counts)
+        blocks = self.each(self.split(batch.values), self.split(counts), self.sized)
+        return torch.cat(
+            [
+                part.start_at(x, n, size) if sized else part.start(x, n)
+                for part, x, n, sized in blocks
+            ]
+        )
 
 
 class Cells(TorchDistribution):
-    """Cells that are independent given z. A blank cell adds nothing to the log-density."""
+    """Cells that are independent given z. A blank cell adds nothing to the log-density.
+
+    A count matrix is scored at each row's own size, drawn at a drawn size, and typical at size 1.
+    """
 
     arg_constraints: ClassVar[dict[str, Any]] = {}
     support = constraints.real_vector
 
-    def __init__(self, blocks: Blocks, outputs: Tensor, mask: Tensor | None) -> None:
-        self.blocks, self.outputs, self.observed = blocks, outputs, mask
-        pieces = [outputs] if len(blocks.parts) == 1 else outputs.split(blocks.outputs, -1)
-        self.parts = [part(h) for part, h in blocks.each(pieces)]
+    def __init__(
+        self, blocks: Blocks, outputs: Tensor, mask: Tensor | None, size: Tensor | None = None
+    ) -> None:
+        self.blocks, self.outputs, self.observed, self.size = blocks, outputs, mask, size
         super().__init__(outputs.shape[:-1], blocks.order.shape, validate_args=False)
+
+    @cached_property
+    def parts(self) -> list[Any]:
+        blocks, outputs, size = self.blocks, self.outputs, self.size
+        pieces = [outputs] if len(blocks.parts) == 1 else outputs.split(blocks.outputs, -1)
+        return [
+            part(h + size.log() if sized and size is not None else h)
+            for part, h, sized in blocks.each(pieces, blocks.sized)
+        ]
+
+    def like(self, x: Tensor) -> "Cells":
+        """The cells of rows that have the sizes of `x`, unless they already have sizes."""
+        if self.blocks.sizes is None or self.size is not None:
+            return self
+        return Cells(self.blocks, self.outputs, self.observed, self.blocks.sizes(x, self.observed))
 
     def expand(self, batch_shape: Any, _instance: Any = None) -> "Cells":
         if tuple(batch_shape) == self.batch_shape:
             return self
-        return Cells(self.blocks, self.outputs.expand(*batch_shape, -1), self.observed)
+        return Cells(self.blocks, self.outputs.expand(*batch_shape, -1), self.observed, self.size)
 
     def _block_log_probs(self, x: Tensor) -> list[Tensor]:
-        scores = [p.log_prob(v) for p, v in zip(self.parts, self.blocks.split(x), strict=True)]
+        parts = self.like(x).parts
+        scores = [p.log_prob(v) for p, v in zip(parts, self.blocks.split(x), strict=True)]
         if self.observed is None:
             return scores
         masks = self.blocks.split(self.observed)
@@ -83,12 +113,25 @@ class Cells(TorchDistribution):
     def cell_log_prob(self, x: Tensor) -> Tensor:
         return self.blocks.join(self._block_log_probs(x))
 
+    def surprise(self, x: Tensor) -> Tensor:
+        """The nats by which each cell of `x` is less likely than the typical one."""
+        return (self.cell_log_prob(self.typical) - self.cell_log_prob(x)).relu()
+
     def sample(self, sample_shape: Any = ()) -> Tensor:
+        if self.blocks.sizes is not None and self.size is None:
+            shape = (*sample_shape, *self.batch_shape)
+            outputs, size = self.outputs.expand(*shape, -1), self.blocks.sizes.draw(shape)
+            return Cells(self.blocks, outputs, self.observed, size).sample()
         return self.blocks.join([part.sample(sample_shape).to(self.outputs) for part in self.parts])
 
     @property
     def typical(self) -> Tensor:
         pieces = (part.typical(cells) for part, cells in self.blocks.each(self.parts))
+        return self.blocks.join([piece.to(self.outputs) for piece in pieces])
+
+    def pooled(self, shares: Tensor) -> Tensor:
+        """`typical` of the mixture of the draws on the first axis, which have these `shares`."""
+        pieces = (part.pooled(cells, shares) for part, cells in self.blocks.each(self.parts))
         return self.blocks.join([piece.to(self.outputs) for piece in pieces])
 
 

@@ -13,7 +13,8 @@ from .likelihoods import column_means, column_variances
 class Inputs(nn.Module):
     """Rows as a network takes them: centred, categories one-hot, and a blank at the centre.
 
-    With `flags`, one more input for each column says whether its cell is blank.
+    A count matrix is brought to size 1. With `flags`, one more input for each column says whether
+    its cell is blank.
     """
 
     order: Tensor
@@ -24,6 +25,7 @@ class Inputs(nn.Module):
     def __init__(self, blocks: Blocks, flags: bool) -> None:
         super().__init__()
         self.views = [part.inputs for part in blocks.parts]
+        self.normalise = None if blocks.sizes is None else blocks.sizes.normalise
         self.columns, self.flags = blocks.columns, flags
         widths = [part.inputs(torch.zeros(1, part.columns)).shape[-1] for part in blocks.parts]
         repeats = torch.tensor(widths).repeat_interleave(torch.tensor(blocks.columns))
@@ -33,20 +35,22 @@ class Inputs(nn.Module):
         self.register_buffer("gain", torch.ones(()))
         self.size = len(self.source) + flags * len(self.order)
 
-    def _cells(self, x: Tensor) -> Tensor:
+    def _cells(self, x: Tensor, mask: Tensor | None) -> Tensor:
+        if self.normalise is not None:
+            x = self.normalise(x, mask)
         if len(self.views) == 1:
             return self.views[0](x).flatten(1)
         blocks = zip(self.views, x.index_select(1, self.order).split(self.columns, 1), strict=True)
         return torch.cat([view(block).flatten(1) for view, block in blocks], 1)
 
     def start(self, batch: Batch) -> None:
-        cells = self._cells(batch.values)
+        cells = self._cells(batch.values, batch.mask)
         counts = batch.counts[:, None] * batch.observed[:, self.source]
         self.centre.copy_(column_means(cells, counts))
         self.gain.copy_(column_variances(cells, counts).max().clamp_min(1e-24).rsqrt())
 
     def forward(self, x: Tensor, mask: Tensor | None) -> Tensor:
-        cells = (self._cells(x) - self.centre) * self.gain
+        cells = (self._cells(x, mask) - self.centre) * self.gain
         if mask is not None:
             cells = cells * mask.index_select(1, self.source)
         if not self.flags:

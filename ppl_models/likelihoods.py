@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -42,6 +42,13 @@ class Likelihood(nn.Module):
     def typical(self, cells: dist.Distribution) -> Tensor:
         return cells.mean
 
+    def pooled(self, cells: Any, shares: Tensor) -> Tensor:
+        """The typical cell of a mixture of `cells`, whose (draws, rows) have these `shares`."""
+        if isinstance(cells, dist.Categorical):
+            return (shares[..., None, None] * cells.probs).sum(0).argmax(-1)
+        mean = (shares[..., None] * cells.mean).sum(0)
+        return mean.round() if self.levels else mean
+
 
 def column_means(x: Tensor, counts: Tensor) -> Tensor:
     return (x * counts).sum(0) / counts.sum(0).clamp_min(1e-12)
@@ -49,6 +56,12 @@ def column_means(x: Tensor, counts: Tensor) -> Tensor:
 
 def column_variances(x: Tensor, counts: Tensor) -> Tensor:
     return column_means((x - column_means(x, counts)).square(), counts)
+
+
+def count_moments(x: Tensor, counts: Tensor, size: Tensor) -> tuple[Tensor, Tensor]:
+    """Each column's mean at size 1, and its mean variance beyond a Poisson's about size · mean."""
+    mean = ((x * counts).sum(0) + SMOOTHING) / ((size * counts).sum(0) + SMOOTHING)
+    return mean, column_means((x - size * mean).square() - size * mean, counts)
 
 
 class FixedGaussian(Likelihood):
@@ -206,7 +219,11 @@ class Poisson(Likelihood):
         return dist.Poisson(h.clamp(-30, 30).exp())
 
     def start(self, x: Tensor, counts: Tensor) -> Tensor:
-        return (((x * counts).sum(0) + SMOOTHING) / (counts.sum(0) + SMOOTHING)).log()
+        return self.start_at(x, counts, x.new_ones(()))
+
+    def start_at(self, x: Tensor, counts: Tensor, size: Tensor) -> Tensor:
+        """`start`, for rows of these sizes."""
+        return count_moments(x, counts, size)[0].log()
 
     def inputs(self, x: Tensor) -> Tensor:
         return x.log1p()[..., None]
@@ -223,12 +240,11 @@ class NegativeBinomial(Poisson):
         log_r = self.log_r.clamp(max=7)  # beyond it, as good as Poisson and lost in rounding
         return dist.NegativeBinomial(log_r.exp(), logits=h - log_r)
 
-    def start(self, x: Tensor, counts: Tensor) -> Tensor:
-        log_mean = super().start(x, counts)
-        mean = log_mean.exp()
-        excess = column_variances(x, counts) - mean
-        self.log_r.data.copy_(2 * log_mean - excess.maximum(mean.square() / 100).log())
-        return log_mean
+    def start_at(self, x: Tensor, counts: Tensor, size: Tensor) -> Tensor:
+        mean, excess = count_moments(x, counts, size)
+        squares = column_means((size * mean).square(), counts)
+        self.log_r.data.copy_(-(excess / squares).nan_to_num().clamp_min(0.01).log())
+        return mean.log()
 
 
 LIKELIHOODS: dict[str, type[Likelihood]] = {

@@ -3,17 +3,18 @@
 from collections.abc import Iterator, Sequence
 from copy import deepcopy
 from functools import reduce
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 import pyro.distributions as dist
 import torch
 from torch import Tensor, nn
 from torch.distributions import Distribution, constraints
 
-from .components import Part, Poissons, Reading, Tables
+from .components import CountMatrix, Part, Poissons, Reading, Tables
 from .covariances import Structure
-from .data import Feature
+from .data import Batch, Feature
 from .gaussians import Correlated, Gaussians, Independent
+from .sizes import matrix_columns
 from .story import Model, Posterior
 
 CACHED = 2**20  # numbers that one piece of rows may spread into
@@ -186,6 +187,14 @@ class Mixture(Model):
         super().__init__(LabelPrior(k), Components(k, list(_parts(features, k, structure, units))))
         self.double()
 
+    def start(self, batch: Batch) -> Self:
+        """Fix, from the training rows, what EM leaves alone."""
+        for part in self.decoder.parts:
+            if isinstance(part, CountMatrix):
+                seen = batch.observed[:, part.columns]
+                part.start(batch.values[:, part.columns], batch.counts[:, None] * seen)
+        return self
+
     @property
     def n_parameters(self) -> int:
         return self.decoder.k - 1 + sum(part.n_parameters for part in self.decoder.parts)
@@ -203,4 +212,4 @@ def _parts(
     for levels in sorted({feature.levels for feature in features} - {0}):
         yield Tables([j for j, f in enumerate(features) if f.levels == levels], k, levels)
     if counts := [j for j, feature in enumerate(features) if feature.kind == "count"]:
-        yield Poissons(counts, k)
+        yield (CountMatrix if matrix_columns(features) else Poissons)(counts, k)

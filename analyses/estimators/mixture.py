@@ -21,12 +21,14 @@ from ...ppl_models.mixture import BayesEncoder, Mixture
 from .base import ColumnTypes, like
 from .density import DensityEstimator
 from .mixture_units import Units
+from .sized import SizedAnswers
 
 
-class GaussianMixture(DensityEstimator):
+class GaussianMixture(SizedAnswers, DensityEstimator):
     """p(x) = Σ_k π_k N(x | μ_k, Σ_k), fitted by EM, with blank cells marginalised exactly.
 
     Each component also has a table for every discrete column, and a Poisson rate for every count.
+    A count matrix is negative binomial instead, at the size of each row.
 
     Parameters
     ----------
@@ -167,7 +169,11 @@ class GaussianMixture(DensityEstimator):
         if any(init is not None for init in inits):
             known = Units(self.schema_).start(counts, names, *inits)
         limits = _count(self.n_init, "n_init"), _count(self.max_iter, "max_iter")
-        trials = Sweep(rows, names, counts, self._candidate, known, *limits, self.tol).run()
+
+        def candidate(covariance: str, k: int) -> Mixture:
+            return self._candidate(covariance, k).start(rows)
+
+        trials = Sweep(rows, names, counts, candidate, known, *limits, self.tol).run()
         best = trials[0]
         if best.flaw or best.model is None or best.run is None:
             raise FitError(

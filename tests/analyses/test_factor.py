@@ -98,3 +98,43 @@ def test_a_text_column_adds_its_own_frequencies():
 def test_too_many_factors_are_refused():
     with pytest.raises(InputError, match="more than the 6 columns"):
         FactorModel(7).fit(linear_rows(50))
+
+
+@pytest.mark.parametrize("rotation", ["varimax", "quartimax"])
+def test_rotation_matches_scikit_learn_and_changes_only_the_axes(rotation):
+    x = stats.zscore(load_wine().data)
+    types = dict.fromkeys(range(13), "continuous")
+    plain = FactorModel(3, column_types=types).fit(x)
+    model = FactorModel(3, rotation=rotation, column_types=types, random_state=0).fit(x)
+    peer = FactorAnalysis(3, rotation=rotation, svd_method="lapack", tol=1e-7, max_iter=9999)
+    peer = peer.fit(x).components_
+    peer = peer[np.argsort(-np.square(peer).sum(1))]
+    peer *= np.sign(peer[range(3), np.abs(peer).argmax(1)])[:, None]
+    assert_allclose(model.components_, peer, atol=5e-3)
+    assert_allclose(model.score_samples(x), plain.score_samples(x), atol=1e-3)
+    pull = model.components_ @ np.linalg.inv(covariance(model))
+    assert_allclose(model.transform(x), (x - model.mean_) @ pull.T, atol=1e-9)
+
+    units = np.geomspace(0.1, 100, 13)
+    other = FactorModel(3, rotation=rotation, column_types=types, random_state=1)
+    other.fit(x[:, ::-1] * units)
+    assert_allclose((other.components_ / units)[:, ::-1], model.components_, atol=1e-4)
+
+
+def test_no_factors_are_independent_columns():
+    x = linear_rows(200)
+    x[np.random.default_rng(0).random(x.shape) < 0.2] = np.nan
+    model, mean = FactorModel(0).fit(x), np.nanmean(x, 0)
+    expected = np.nansum(stats.norm(mean, np.nanstd(x, 0)).logpdf(x), 1)
+    assert_allclose(model.score_samples(x), expected, atol=1e-3)
+    assert model.transform(x).shape == (200, 0)
+    assert_allclose(model.inverse_transform(model.transform(x))[0], mean, atol=1e-6)
+
+
+def test_a_table_without_numbers_has_no_factors():
+    table = pd.DataFrame({"colour": list("rrrgbb") * 10, "shape": list("xxy") * 20})
+    model = FactorModel().fit(table)
+    assert model.n_components_ == 0
+    assert model.score_samples(table)[0] == pytest.approx(np.log(30.5 / 61.5 * 40.5 / 61))
+    with pytest.raises(InputError, match="more than the 0 columns"):
+        FactorModel(1).fit(table)
