@@ -55,7 +55,7 @@ class Sizes(nn.Module):
         return x.sum(-1, keepdim=True).clamp_min(1) / expected.sum(-1, keepdim=True).clamp_min(1)
 
     def start(self, x: Tensor, counts: Tensor) -> Tensor:
-        """Fit to the training rows and return their sizes. `counts` weighs each cell, 0 if blank."""
+        """Fit to these rows and return their sizes. `counts` weighs each cell, 0 if blank."""
         x, counts = self._counts(x), self._counts(counts)
         self.means.copy_((x * counts).sum(0) / counts.sum(0).clamp_min(1e-12))
         size = self(x, counts > 0)
