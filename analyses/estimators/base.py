@@ -172,9 +172,17 @@ class Estimator(TransformerMixin, BaseEstimator):
 
     def _per_row(self, compute: Callable[[Batch], Tensor], batch: Batch) -> Tensor:
         """Apply `compute` on the model's device, to a bounded number of rows at a time."""
+
+        def answer(chunk: Batch) -> Tensor:
+            if self._dtype == torch.float64:
+                return compute(chunk)
+            # A row's place in a matrix moves its last bit, which shows in float32; fix the places.
+            order = chunk.values.sum(1).argsort(stable=True)
+            return compute(chunk.take(order))[order.argsort()]
+
         with isolated(self.seed_), torch.no_grad():
             chunks = batch.chunks(self._chunk_rows)
-            return torch.cat([compute(c.to(self.device, self._dtype)).cpu() for c in chunks])
+            return torch.cat([answer(c.to(self.device, self._dtype)).cpu() for c in chunks])
 
     def _cell_errors(self, guess: Tensor, truth: Batch) -> Tensor:
         """Squared error in scaled units, 1 for a wrong category, and 0 for a blank."""

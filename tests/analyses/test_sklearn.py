@@ -56,6 +56,15 @@ def test_a_vae_answers_for_each_row_alone(method):
     assert_allclose(np.concatenate([answer(row[None]) for row in x]), answer(x), atol=1e-5)
 
 
+@each_estimator
+def test_shuffled_rows_get_the_same_codes(estimator):
+    rng = np.random.default_rng(0)
+    x = rng.uniform(0, 3, (21, 3))
+    fit = clone(estimator).set_params(n_components=1).fit(x)
+    for order in (rng.permutation(len(x)) for _ in range(30)):
+        assert_allclose(fit.transform(x[order]), fit.transform(x)[order], rtol=1e-12)
+
+
 @pytest.mark.parametrize("holder", [sparse.csr_array, sparse.coo_array, sparse.csc_matrix])
 def test_a_mixture_takes_sparse_rows_as_it_takes_dense_ones(holder, penguins):
     x = penguins.select_dtypes("number").fillna(0).to_numpy()
