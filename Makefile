@@ -30,3 +30,4 @@ bench: .venv/installed
 	$(BIN)/python benchmarks/em_pass.py
 	$(BIN)/python benchmarks/svi_step.py
 	$(BIN)/python benchmarks/evidence.py $(DATA)
+	$(BIN)/python benchmarks/answers.py $(DATA)

@@ -57,7 +57,7 @@ def imputation(folder, name):
     return errors | {"statenc": ours, "ratio": ours / min(errors.values()), "covered": covered}
 
 
-def split(folder, name, seed=0):
+def split(folder, name, seed):
     """Half of the normal rows to train on; the rest, the anomalies and their labels to test on."""
     table = pd.read_csv(Path(folder, f"{name}.csv"))
     train = table[table.is_anomaly == 0].sample(frac=0.5, random_state=seed)
@@ -65,8 +65,8 @@ def split(folder, name, seed=0):
     return train.drop(columns="is_anomaly"), test.drop(columns="is_anomaly"), test.is_anomaly
 
 
-def anomalies(folder, name):
-    train, test, labels = split(folder, name)
+def anomalies(folder, name, seed):
+    train, test, labels = split(folder, name, seed)
     centre, scale = train.mean(), train.std().replace(0, 1)
     neighbours = NearestNeighbors(n_neighbors=5).fit((train - centre) / scale)
     scores = {
@@ -85,8 +85,17 @@ def main(folder):
     print(
         f"Geometric mean of the ratios to the best peer: {np.exp(np.log(errors.ratio).mean()):.3f}"
     )
-    areas = pd.DataFrame({name: anomalies(folder, name) for name in ANOMALIES})
-    print("\nROC AUC", areas.assign(mean=areas.mean(axis=1)).T.round(3).to_string(), sep="\n")
+    areas = pd.DataFrame(
+        {
+            name: pd.DataFrame([anomalies(folder, name, seed) for seed in range(3)]).mean()
+            for name in ANOMALIES
+        }
+    )
+    print(
+        "\nROC AUC over three splits",
+        areas.assign(mean=areas.mean(axis=1)).T.round(3).to_string(),
+        sep="\n",
+    )
 
 
 if __name__ == "__main__":

@@ -50,16 +50,28 @@ class DensityEstimator(Answers):
         return torch.stack(gains, 1).relu()
 
     def _surprise(self, frame: pd.DataFrame, evidence: Any) -> np.ndarray:
-        """−log p(x). A row with blanks gets the mean over its completions, which are whole rows."""
+        """A row with blanks gets the mean over its completions, which are rows like any other."""
         batch = self.to_batch(frame)
-        scores = np.array(self.score_samples(frame) if evidence is None else evidence)
+        scores = np.asarray(self.score_samples(frame) if evidence is None else evidence)
+        scores = self._remoteness(batch.values) - scores
         partial = (~batch.observed.all(1)).nonzero()[:, 0]
         for rows in partial.split(self._chunk_rows) if len(partial) else []:
             cells = self._completions(batch.take(rows), COMPLETIONS, self.seed_).flatten(0, 1)
-            offset = self.schema_.log_jacobian(self.schema_.decode(cells))
-            found = self._per_row(self._log_evidence, Batch(cells)).numpy() + offset
-            scores[rows.numpy()] = found.reshape(-1, COMPLETIONS).mean(1)
-        return -scores
+            found = self._per_row(self._log_evidence, Batch(cells)).numpy()
+            found = found + self.schema_.log_jacobian(self.schema_.decode(cells))
+            scores[rows.numpy()] = (
+                (self._remoteness(cells) - found).reshape(-1, COMPLETIONS).mean(1)
+            )
+        return scores
+
+    def _remoteness(self, cells: Tensor) -> np.ndarray:
+        """Σ z² over the standardised numbers, beyond its usual value.
+
+        A density alone is lenient with a row that is extreme in a direction that the data follow.
+        """
+        standard = self.schema_.image_shape is None and getattr(self, "scale", True)
+        numbers = [standard and feature.kind == "continuous" for feature in self.schema_.features]
+        return (cells[:, numbers].double().square() - 1).sum(1).relu().numpy()
 
     def score_samples(self, X: Any) -> Any:
         """log p(x) for each row, with blank cells marginalised."""

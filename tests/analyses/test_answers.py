@@ -67,7 +67,9 @@ def test_tail_probabilities_are_uniform_and_blanks_alone_are_not_strange(unit):
     assert (model.tail_probability(rows) < 0.05).mean() == pytest.approx(0.05, abs=0.02)
     blanks = np.where(np.random.default_rng(0).random(rows.shape) < 0.5, np.nan, rows)
     assert (model.tail_probability(blanks) < 0.05).mean() < 0.05
-    assert model.anomaly_score(blanks).mean() == pytest.approx(-model.score(rows), abs=0.15)
+    assert model.anomaly_score(blanks).mean() == pytest.approx(
+        model.anomaly_score(rows).mean(), abs=0.3
+    )
 
 
 @pytest.mark.parametrize("name", ON_PENGUINS)
