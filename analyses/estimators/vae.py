@@ -189,7 +189,7 @@ class VAE(NetworkEstimator, DensityEstimator):
     def _log_evidence(self, batch: Batch) -> Tensor:
         draws = whole(self.score_draws, "score_draws")
         terms = row_terms(self.model_, self._guide_for(batch), batch, draws, self.seed_)
-        return torch.cat([log_mean_exp(part.log_weights) for part in terms])
+        return torch.cat([log_mean_exp(part.log_weights.double()) for part in terms])
 
     def _elbo(self, batch: Batch) -> Tensor:
         return row_elbo(self.model_, self._guide_for(batch), batch, ELBO_DRAWS, self.seed_)

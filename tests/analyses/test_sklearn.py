@@ -32,16 +32,10 @@ def exceptions(estimator):
             "each class of y. A test below covers sparse rows."
         )
         return {f"check_estimator_sparse_{kind}": reason for kind in ("array", "matrix")}
-    reasons = {
+    return {
         f"check_sample_weight_equivalence_on_{kind}_data": "Repeated rows give other minibatches."
         for kind in ("dense", "sparse")
     }
-    if isinstance(estimator, VAE):
-        reasons["check_methods_subset_invariance"] = (
-            "Scores are float32 sums plus a float64 Jacobian, so the check asks for 1e-7, which "
-            "is less than one float32 rounding. The test below makes it at float32's precision."
-        )
-    return reasons
 
 
 @parametrize_with_checks(ESTIMATORS, expected_failed_checks=exceptions)
