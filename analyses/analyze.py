@@ -91,6 +91,7 @@ def analyze(
         data_sha256=digest(frame),
         models=fitted,
         test=test,
+        train=None if given else train,
         labels=None if chosen.labels is None else chosen.labels[is_test],
         left_out=chosen.left_out,
         seed=seed,

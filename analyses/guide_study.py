@@ -42,6 +42,8 @@ class Bench:
         self.vae, self.model, self.held, self.draws = vae, vae.model_, held, draws
         self.batch = vae.to_batch(held).to(vae.device)
         self.offset = vae.schema_.log_jacobian(held)
+        self.wide = self.batch.values.shape[1] >= 256
+        self.temperatures = ais.TEMPERATURES // (2 if self.wide else 1)
         self.bayes = bayes_encoder(self.model)
         suits = {"exact": self.bayes is not None, "quadrature": vae.n_components_ <= 2, "ais": True}
         possible = [name for name in suits if suits[name]]
@@ -66,17 +68,20 @@ class Bench:
         with isolated(self.vae.seed_):
             if self.method == "exact" and self.bayes:
                 return references.exact(self.model, self.bayes, batch, draws)
-            find = references.quadrature if self.method == "quadrature" else ais.anneal
-            return find(self.model, batch, draws)
+            if self.method == "quadrature":
+                return references.quadrature(self.model, batch, draws)
+            return ais.anneal(self.model, batch, draws, self.temperatures)
 
     @cached_property
     def bounds(self) -> pd.DataFrame | None:
         """Both bounds of AIS on log p(x), for each of a few simulated rows."""
         if self.method != "ais":
             return None
-        z, x = (part[:BOUNDED_ROWS] for part in self.simulated)
+        z, x = (part[: BOUNDED_ROWS // (2 if self.wide else 1)] for part in self.simulated)
         with isolated(self.vae.seed_):
-            bounds = torch.stack(ais.bidirectional(self.model, z, x), 1).cpu().numpy()
+            bounds = (
+                torch.stack(ais.bidirectional(self.model, z, x, self.temperatures), 1).cpu().numpy()
+            )
         offset = self.vae.schema_.log_jacobian(self.vae.schema_.decode(x))
         return pd.DataFrame(bounds + offset[:, None], columns=["lower", "upper"])
 
@@ -160,7 +165,7 @@ class Bench:
         """Draws of z for some rows, from the true posterior and from each guide."""
         rows = torch.tensor(places)
         batch = self.batch.take(rows)
-        costly = 200 if batch.values.shape[1] < 256 else 50  # each draw by AIS takes a chain
+        costly = 40 if self.wide else 200  # each draw by AIS takes a chain
         found = {"true": self._reference(batch, costly if self.method == "ais" else 1000).z}
         with isolated(self.vae.seed_):
             for name, study in studies.items():

@@ -7,7 +7,7 @@ import pyro.distributions as dist
 import torch
 from pyro.distributions import TorchDistribution, constraints
 from torch import Tensor
-from torch.nn.functional import one_hot
+from torch.nn.functional import one_hot, softplus
 
 
 class Normal(dist.Normal):
@@ -24,6 +24,18 @@ class Normal(dist.Normal):
         score = (x - self.loc) * self.shared_scale.reciprocal()
         log_peak = -0.5 * math.log(2 * math.pi) - self.shared_scale.log()
         return torch.add(log_peak, score * score, alpha=-0.5)
+
+
+class Counts(dist.NegativeBinomial):
+    """The negative binomial, with its costly gamma terms taken once and not for every draw of z."""
+
+    def __init__(self, r: Tensor, logits: Tensor) -> None:
+        super().__init__(r, logits=logits)
+        self.r = r
+
+    def log_prob(self, x: Tensor) -> Tensor:
+        ways = (x + self.r).lgamma() - self.r.lgamma() - (x + 1).lgamma()
+        return ways + x * self.logits - (x + self.r) * softplus(self.logits)
 
 
 class TruncatedExponential(TorchDistribution):

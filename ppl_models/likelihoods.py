@@ -10,7 +10,7 @@ from torch import distributions as dist
 from torch.nn.functional import pad, softplus
 
 from .data import Feature
-from .distributions import Normal, TruncatedExponential
+from .distributions import Counts, Normal, TruncatedExponential
 
 SMOOTHING = 0.5  # rows added to each level at the start, so that none has probability 0
 
@@ -238,7 +238,7 @@ class NegativeBinomial(Poisson):
 
     def forward(self, h: Tensor) -> dist.Distribution:
         log_r = self.log_r.clamp(max=7)  # beyond it, as good as Poisson and lost in rounding
-        return dist.NegativeBinomial(log_r.exp(), logits=h - log_r)
+        return Counts(log_r.exp(), h - log_r)
 
     def start_at(self, x: Tensor, counts: Tensor, size: Tensor) -> Tensor:
         mean, excess = count_moments(x, counts, size)

@@ -34,7 +34,7 @@ class Answers(Estimator):
 
     def _cell_surprise(self, batch: Batch) -> Tensor:
         cells = self.model_.decoder(self._codes(batch), batch.mask)
-        return (cells.cell_log_prob(cells.typical) - cells.cell_log_prob(batch.values)).relu()
+        return cells.like(batch.values).surprise(batch.values)
 
     def _surprise(self, frame: pd.DataFrame, evidence: Any) -> np.ndarray:
         batch = self.to_batch(frame)
@@ -103,7 +103,7 @@ class Answers(Estimator):
         return like(X, table.to_numpy(), table.columns)
 
     def calibrate(self, X: Any) -> Self:
-        """Remember how ordinary rows score, for `tail_probability`. The fit must not have seen them."""
+        """Remember how ordinary rows score, for `tail_probability`. They must be held out."""
         self.calibration_ = np.sort(np.asarray(self.anomaly_score(X)))
         return self
 

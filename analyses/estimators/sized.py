@@ -39,5 +39,4 @@ class SizedAnswers(Answers):
     def _cell_surprise(self, batch: Batch) -> Tensor:
         if self._sizes is None or not isinstance(self.model_.decoder, Decoder):
             return super()._cell_surprise(batch)
-        cells = self.model_.decoder(self._codes(batch), batch.mask).like(batch.values)
-        return cells.surprise(batch.values)
+        return Answers._cell_surprise(self, batch)  # leaving a count out would change the size

@@ -23,7 +23,7 @@ from ..tables.folders import check_target, replacing
 from ..tables.frames import as_frame
 from ..tables.read import read_table
 from ..tables.write import write_csv
-from . import checks, fits, guides, inputs, latents
+from . import checks, clusters, fits, guides, inputs, latents
 from .blocks import Block, Finding, Section, Table
 from .page import render
 from .subject import Subject, digest
@@ -39,7 +39,7 @@ SECTIONS: dict[str, tuple[str, Callable[[Subject], Iterator[Block]]]] = {
     "elbo": ("The ELBO and its gap", fits.readings),
     "guides": ("Guides", guides.guides),
     "latent": ("The latent space", latents.latent_space),
-    "clusters": ("Clusters", latents.clusters),
+    "clusters": ("Clusters", clusters.clusters),
     "images": ("Reconstructions and samples", latents.images),
     "checks": ("Predictive checks", checks.predictive),
     "reproduce": ("How to reproduce this", inputs.reproduce),

@@ -12,6 +12,7 @@ from .blocks import Finding
 FEW_HELD_OUT = 30  # rows
 TYPICAL_SHARE = 0.25  # of the mean lead, that the median row should reach
 UNRELIABLE_SHARE = 0.25  # of the rows, with k̂ above RELIABLE
+UNSTABLE = 0.75  # the mean Jaccard overlap of a cluster with its match in a refit
 SMALLEST_MISFIT = 0.05  # a distance between distributions that is worth a warning
 
 
@@ -78,6 +79,15 @@ def about_clusters(name: str, scores: pd.Series, label: Any, at_limit: bool) -> 
             f"'{label}' (adjusted Rand index {scores.adjusted_rand:.2f})"
         )
     yield Finding(f"{text}.")
+
+
+def about_stability(name: str, stability: pd.Series) -> Iterator[Finding]:
+    if shaky := list(stability.index[stability < UNSTABLE]):
+        yield Finding(
+            f"In {name}, the rows of component{'s' * (len(shaky) > 1)} {_some(shaky)} regroup when "
+            "the table is resampled; do not read those as real groups.",
+            warning=True,
+        )
 
 
 def about_checks(name: str, distances: pd.DataFrame, what: str) -> Iterator[Finding]:

@@ -33,6 +33,7 @@ class Subject:
     data_sha256: str
     models: dict[str, Answers]
     test: pd.DataFrame
+    train: pd.DataFrame | None = None
     labels: pd.Series | None = None  # with the index of `test`
     left_out: dict[Any, str] = field(default_factory=dict)  # columns that no model saw, and why
     guides: GuideComparison | None = None

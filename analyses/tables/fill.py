@@ -31,7 +31,7 @@ def fill_blanks(
 
 
 def _merged(cells: pd.Series, new: pd.Series, blank: np.ndarray, dtype: object) -> pd.Series:
-    if blank.all() and (dtype == np.float64 or dtype == object):  # an empty column has no type yet
+    if blank.all() and str(dtype) in ("float64", "object"):  # an empty column has no type yet
         return new
     if isinstance(dtype, pd.CategoricalDtype):
         extra = pd.Index(new[blank].dropna().unique().tolist()).difference(dtype.categories)
