@@ -2,8 +2,10 @@
 
 from dataclasses import dataclass
 
-import torch
 from torch import Tensor
+
+from . import covariance_steps as step
+from .errors import InputError, choose
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,16 @@ class Structure:
     def diagonal(self) -> bool:
         return self.orientation == "I"
 
+    @property
+    def depends_on_units(self) -> bool:
+        """Whether rescaling a column takes covariances out of the structure."""
+        return self.round or self._has_axes
+
+    @property
+    def iterative(self) -> bool:
+        """Whether the M-step starts from the previous covariances, for want of a closed form."""
+        return self._proportional or self._has_axes
+
     def n_parameters(self, k: int, d: int) -> int:
         copies = {"I": 0, "E": 1, "V": k}
         sizes = (1, d - 1, d * (d - 1) // 2)
@@ -41,47 +53,132 @@ class Structure:
 
     def rows_each(self, d: int) -> int:
         """The fewest distinct rows that determine what a component does not share."""
-        return 1 if self.shared else d + 1 if self.orientation == "V" else 2
+        if self.shared:
+            return 1
+        if self.shape == "V" and not self.diagonal:
+            return d + 1  # fewer lie in a plane, and even a shared axis can turn to face it
+        return max(d, 2) if self.orientation == "V" else 2
 
     def rows_in_all(self, k: int, d: int) -> int:
         """The fewest distinct rows that determine all `k` means and covariances."""
-        return max(k * self.rows_each(d), k + (1 if self.diagonal else d))
+        # A shape that turns with each component needs one of them to span every direction.
+        spanning = self.shape == "E" and self.orientation == "V" and d > 1
+        return max(k * self.rows_each(d) + spanning, k + (1 if self.diagonal else d))
 
-    def estimate(self, spread: Tensor, shares: Tensor, floor: Tensor) -> Tensor:
+    def estimate(
+        self,
+        spread: Tensor,
+        shares: Tensor,
+        floor: Tensor,
+        previous: Tensor | None = None,
+        steps: int = 1,
+    ) -> Tensor:
         """The likeliest covariances of this structure with Σ_k ⪰ diag(floor).
 
         `spread` holds each component's own covariance, (..., K, d, d), or for a diagonal
         structure its variances, (..., K, d). What is tied comes back as an axis of length 1.
+
+        An iterative structure takes `steps` steps from `previous`, which may be any covariances.
+        If those were allowed, the answer is no less likely than they are.
         """
-        if self.shared:
-            axis = shares.dim() - 1
-            shares = shares.reshape(shares.shape + (1,) * (spread.dim() - shares.dim()))
-            spread = (shares * spread).sum(axis, keepdim=True)
+        if not self.iterative:
+            fit = self._variances if self.diagonal else self._matrices
+            return fit(spread, shares, floor)
+        if previous is None:
+            previous = step.pooled(spread, shares).expand_as(spread)
+            previous = previous + (floor if self.diagonal else floor.diag())
+        for _ in range(steps):
+            if self._has_axes:
+                previous = self._oriented(spread, shares, floor, previous)
+            elif self.diagonal:
+                previous = self._variances(spread, shares, floor, previous.sum(-1))
+            else:
+                previous = step.proportional_matrices(spread, shares, floor, _trace(previous))
+        return previous
+
+    @property
+    def _has_axes(self) -> bool:
+        """Whether just one of shape and orientation is shared, so that they are fitted apart."""
+        return {self.shape, self.orientation} == {"E", "V"}
+
+    @property
+    def _proportional(self) -> bool:
+        return self.volume == "V" and self.shape == "E"
+
+    def _variances(
+        self, spread: Tensor, shares: Tensor, floor: Tensor, volume: Tensor | None = None
+    ) -> Tensor:
+        """λ_k A_k ≥ floor, given the spreads along the axes and the previous λ up to a factor."""
+        if self._proportional:
+            assert volume is not None
+            return step.proportional_variances(spread, shares, floor, volume)
         if self.round:
             spread, floor = spread.mean(-1, keepdim=True), floor.max()
-        return spread.maximum(floor) if self.diagonal else lifted(spread, floor)
+        if self.volume == "V":
+            return spread.maximum(floor)
+        if self.shape == "V":
+            return step.equal_volume_variances(spread, shares, floor)
+        return step.pooled(spread, shares).maximum(floor).amax(-2, keepdim=True)
+
+    def _matrices(self, spread: Tensor, shares: Tensor, floor: Tensor) -> Tensor:
+        if self.volume == "E" and not self.shared:
+            return step.equal_volume_matrices(spread, shares, floor)
+        return step.lifted(step.pooled(spread, shares) if self.shared else spread, floor)
+
+    def _oriented(self, spread: Tensor, shares: Tensor, floor: Tensor, previous: Tensor) -> Tensor:
+        """A step in the axes D, and then one in the variances along them.
+
+        The floor has no exact update here. A step that breaks it is taken again under bounds that
+        imply it, and is kept only if that beats the previous covariances.
+        """
+        volume, free = _trace(previous), floor.new_zeros(len(floor))
+
+        def fitted(axes: Tensor, matrices: Tensor, least: Tensor = free) -> Tensor:
+            return self._variances(step.along(axes, matrices), shares, least, volume)
+
+        if self.orientation == "V":
+            axes = step.eigen(spread)[1]
+        else:
+            axes = step.common_axes(previous)
+            axes = step.turned(axes, spread, shares, fitted(axes, spread))
+        covariance = step.composed(axes, variances := fitted(axes, spread))
+        low = step.breaks(covariance, floor).any(-1)
+        if not (low.any() and floor.any()):
+            return covariance
+        variances = fitted(axes, spread, step.floor_along(axes, variances, floor))
+        # The previous covariances may have been extrapolated, out of the structure or the floor.
+        old_axes = (
+            step.eigen(previous)[1] if self.orientation == "V" else step.common_axes(previous)
+        )
+        old = fitted(old_axes, previous)
+        shortfall = step.relative(step.composed(old_axes, old), floor)[1]
+        old = old * shortfall.amax((-2, -1), keepdim=True).clamp(min=1)
+        keep = step.loss(old_axes, old, spread, shares) < step.loss(axes, variances, spread, shares)
+        keep, low = keep[..., None, None, None], low[..., None, None, None]
+        allowed = step.composed(old_axes, old).where(keep, step.composed(axes, variances))
+        return allowed.where(low, covariance)
 
 
-STRUCTURES = {
-    "spherical": Structure("V", "I", "I"),
-    "diag": Structure("V", "V", "I"),
-    "tied": Structure("E", "E", "E"),
-    "full": Structure("V", "V", "V"),
-}
+CODES = "EII VII EEI VEI EVI VVI EEE VEE EVE VVE EEV VEV EVV VVV"
+NAMES = {"VII": "spherical", "VVI": "diag", "EEE": "tied", "VVV": "full"}  # scikit-learn's
+ON_ONE_COLUMN = {"E": "tied", "V": "full"}
+STRUCTURES = {NAMES.get(code, code): Structure(*code) for code in CODES.split()}
 SPELLINGS = STRUCTURES | {structure.code: structure for structure in STRUCTURES.values()}
 
 
-def lifted(spread: Tensor, floor: Tensor) -> Tensor:
-    """The Σ ⪰ F = diag(floor) that minimises log |Σ| + tr(Σ⁻¹ S); S itself if it is allowed.
+def structure_name(spelling: object, d: int) -> str:
+    """The key in `STRUCTURES` of a name or code in any letter case, on `d` columns; or "auto"."""
+    if isinstance(spelling, str):
+        if spelling.upper() in ON_ONE_COLUMN and d > 1:
+            raise InputError(
+                f"covariance_type {spelling!r} is for one continuous column, and there are {d}; "
+                f"use {ON_ONE_COLUMN[spelling.upper()]!r}."
+            )
+        known = {name.upper(): name for name in SPELLINGS} | ON_ONE_COLUMN
+        spelling = known.get(spelling.upper(), spelling)
+    structure = choose({"auto": None} | SPELLINGS, spelling, "covariance_type")
+    return "auto" if structure is None else NAMES.get(structure.code, structure.code)
 
-    Where S + F is the identity, F has eigenvalues b and S has 1 − b, and Σ takes the larger of
-    each pair. That basis exists even if S is singular or F holds zeros.
-    """
-    low = torch.linalg.cholesky_ex(spread - floor.diag()).info > 0
-    if not (low.any() and floor.any()):
-        return spread
-    root, failed = torch.linalg.cholesky_ex(spread[low] + floor.diag())
-    half = torch.linalg.solve_triangular(root, floor.sqrt().diag(), upper=False)
-    b, axes = torch.linalg.eigh((half @ half.mT).where(failed[:, None, None] == 0, 0))
-    lift = root @ axes * (2 * b - 1).relu().sqrt()[:, None, :]
-    return spread.index_put((low,), lift @ lift.mT, accumulate=True)
+
+def _trace(matrices: Tensor) -> Tensor:
+    return matrices.diagonal(0, -2, -1).sum(-1)

@@ -18,12 +18,14 @@ from .products import moments, whiten
 
 HALF_LOG_2PI = math.log(2 * math.pi) / 2
 ROUNDING = 1e-13  # the relative error that a long sum in float64 may carry
+SETTLING_STEPS = 20  # of an iterative M-step that is asked to converge
 
 
 class Gaussians(Part):
     """p(x | z = k) = N(μ_k, Σ_k), with Σ_k ⪰ diag(step²) / 4.
 
-    The structure holds for the columns multiplied by `units`.
+    The structure holds for the columns multiplied by `units`. The M-step imposes it, and the
+    parameters do not: any values of theirs give a density.
     """
 
     discrete = False
@@ -57,8 +59,19 @@ class Gaussians(Part):
         """Matrices, or variances if the structure is diagonal; just one if it is shared."""
         raise NotImplementedError
 
-    def assign(self, spread: Tensor, shares: Tensor) -> None:
-        """Take the allowed covariances that best fit components with these spreads."""
+    def assign(self, spread: Tensor, shares: Tensor, steps: int = SETTLING_STEPS) -> None:
+        """Take the allowed covariances that best fit components with these spreads.
+
+        An iterative structure takes `steps` steps towards them, from the present ones if trained.
+        """
+        units = self.units.square() if self.structure.diagonal else self.units.outer(self.units)
+        warm = self.structure.iterative and bool(self.log_scale.any())
+        previous = self.covariance * units if warm else None
+        floor = self.floor * self.units.square()
+        self._store(self.structure.estimate(spread * units, shares, floor, previous, steps))
+
+    def _store(self, covariance: Tensor) -> None:
+        """Set the parameters from covariances in the structure's units."""
         raise NotImplementedError
 
     def singular(self) -> Tensor:
@@ -98,12 +111,10 @@ class Independent(Gaussians):
         scale = self.scale
         self.mean.add_(scale * shift)
         spread = scale.square() * (second - (1 - ROUNDING) * shift.square())
-        self.assign(spread, counts / counts.sum(-1, keepdim=True))
+        self.assign(spread, counts / counts.sum(-1, keepdim=True), steps=1)
 
-    def assign(self, spread: Tensor, shares: Tensor) -> None:
-        squared = self.units.square()
-        variance = self.structure.estimate(spread * squared, shares, self.floor * squared)
-        self.log_scale.copy_(variance.log() / 2)
+    def _store(self, covariance: Tensor) -> None:
+        self.log_scale.copy_(covariance.log() / 2)
 
     def sample(self, z: Tensor) -> Tensor:
         return torch.normal(self.mean[z], self.scale.expand_as(self.mean)[z])
@@ -156,15 +167,15 @@ class Correlated(Gaussians):
         self.mean.add_((root @ shift).squeeze(-1))
         # After a long move the subtraction leaves only rounding error, which must not be negative.
         spread = second - shift * shift.mT + ROUNDING * shift.square() * self._identity
-        self.assign(root @ spread @ root.mT + unseen, counts / counts.sum(-1, keepdim=True))
+        spread = root @ spread @ root.mT + unseen
+        self.assign(spread, counts / counts.sum(-1, keepdim=True), steps=1)
 
-    def assign(self, spread: Tensor, shares: Tensor) -> None:
-        covariance = self.structure.estimate(spread, shares, self.floor)
+    def _store(self, covariance: Tensor) -> None:
         root, failed = torch.linalg.cholesky_ex(covariance)
         scale = root.diagonal(0, -2, -1)
         lost = scale.square() <= ROUNDING / 100 * covariance.diagonal(0, -2, -1)
-        self.log_scale.copy_((scale * self.units * ~(lost | (failed[..., None] > 0))).log())
-        unit = root / scale[..., None, :]
+        self.log_scale.copy_((scale * ~(lost | (failed[..., None] > 0))).log())
+        unit = root / scale[..., None, :] * (self.units / self.units[:, None])
         self.shear.copy_(torch.linalg.solve_triangular(unit, self._identity, upper=False).tril(-1))
 
     def sample(self, z: Tensor) -> Tensor:

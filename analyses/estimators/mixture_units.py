@@ -30,9 +30,11 @@ class Units:
             return np.empty((model.decoder.k, 0, 0))
         structure = gaussians.structure
         own = (gaussians.covariance.detach().cpu() * self._squares(structure)).numpy()
-        if structure.round and torch.equal(gaussians.units.cpu(), self.scales):
-            own = own[:, 0]
-        return own[0] if structure.shared else own
+        if structure.code == "VII" and torch.equal(gaussians.units.cpu(), self.scales):
+            return own[:, 0]
+        if structure.code == "EEE":
+            return own[0]
+        return own.repeat(model.decoder.k, 0) if structure.shared else own
 
     def start(
         self,
@@ -69,9 +71,9 @@ class Units:
     def _spread(self, values: Any, name: str, structure: Structure, k: int) -> Tensor:
         """Covariances or precisions with an axis of components, from scikit-learn's shapes."""
         d = len(self.columns)
-        each = () if structure.round else (d,) if structure.diagonal else (d, d)
-        spread = _array(values, name, each if structure.shared else (k, *each))
-        spread = spread.reshape(1 if structure.shared else k, *(each or (1,)))
+        each = () if structure.code == "VII" else (d,) if structure.diagonal else (d, d)
+        spread = _array(values, name, each if structure.code == "EEE" else (k, *each))
+        spread = spread.reshape(-1, *(each or (1,)))
         if structure.diagonal:
             valid = bool((spread > 0).all())
         else:

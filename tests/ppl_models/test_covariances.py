@@ -5,7 +5,8 @@ from numpy.testing import assert_allclose
 from scipy import optimize
 
 from statenc.ppl_models.components import SMOOTHING, Tables
-from statenc.ppl_models.covariances import SPELLINGS, Structure, lifted
+from statenc.ppl_models.covariance_steps import lifted
+from statenc.ppl_models.covariances import SPELLINGS, Structure
 
 
 @pytest.mark.parametrize(("code", "expected"), [("EEE", 24), ("VVV", 44), ("VEV", 38), ("VII", 17)])
