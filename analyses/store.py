@@ -112,6 +112,8 @@ def _to_json(value: Any) -> Any:
             return [_to_json(item) for item in value]
         case tuple():
             return {"tuple": _to_json(list(value))}
+        case range():
+            return {"range": [value.start, value.stop, value.step]}
         case dict():
             return {"dict": [_to_json(list(pair)) for pair in value.items()]}
         case np.ndarray() | torch.Tensor() | pd.Series():
@@ -132,6 +134,7 @@ def _from_json(value: Any) -> Any:
     makers: dict[str, Any] = {
         "float": float,
         "tuple": tuple,
+        "range": lambda limits: range(*limits),
         "dict": dict,
         "array": np.array,
         "table": pd.DataFrame,

@@ -17,6 +17,8 @@ from torch import Tensor
 from ..ppl_models.components import Reading
 from ..ppl_models.data import Batch
 from ..ppl_models.mixture import Mixture
+from .acceleration import Leaps
+from .spurious import spurious
 
 NEGLIGIBLE = -400.0  # log-responsibilities stop here, short of the slow denormal numbers
 FIRST_HEAT = 8  # passes before the first starts are dropped
@@ -66,11 +68,17 @@ class Run:
         return self.history[-1] if self.history else -inf
 
     def converged(self, tol: float) -> bool:
-        """Whether all gains still to come, extrapolated as a geometric series, are below `tol`."""
+        """Whether all gains still to come, extrapolated as a geometric series, are below `tol`.
+
+        So must be those of the last four passes, because just after a leap the gains shrink
+        quickly even where a long, slow climb remains.
+        """
         if len(self.history) < 3 or tol == 0:
             return False
         first, second, third = self.history[-3:]
         before, gain = second - first, third - second
+        if third - self.history[-5:][0] >= tol:
+            return False
         return gain <= 1e-6 * tol or gain * before < tol * (before - gain)
 
 
@@ -116,27 +124,44 @@ def maximise(model: Mixture, statistics: Statistics) -> None:
 
 
 def advance(
-    model: Mixture, runs: list[Run], source: Iterable[Batch], until: int, tol: float
+    model: Mixture,
+    runs: list[Run],
+    source: Iterable[Batch],
+    until: int,
+    tol: float,
+    leap: bool = False,
 ) -> list[Run]:
-    """Run starts as one batch, each until it converges, fails or has made `until` passes."""
+    """Run starts as one batch, each until it converges, fails or has made `until` passes.
+
+    With `leap`, EM is accelerated. A pass that is spent on a leap repeats the score before it.
+    """
     runs, active = list(runs), list(range(len(runs)))
     stack(model, runs)
     # The first pass scores the parameters that the runs stopped at: their last entry again.
     histories = [run.history[:-1] for run in runs]
+    leaps = Leaps(model, min(run.passes for run in runs))
     while active:
         statistics = expect(model, source)
         scores = (statistics.log_likelihood / statistics.counts.sum(-1)).tolist()
-        going = []
+        going, gained = [], []
         for place, (i, flaw) in enumerate(zip(active, _flaws(model, statistics), strict=True)):
+            gained.append(not flaw and scores[place] >= max(histories[i][-1:], default=-inf))
+            if leaps.airborne or (leaps.landing and not gained[-1]):
+                histories[i] += histories[i][-1:]
+                going.append(place)
+                continue
             histories[i] += (scores[place],)
             run = replace(runs[i], history=histories[i], flaw=flaw)
-            if flaw or run.passes >= until or run.converged(tol):
+            if flaw or run.passes >= until or (leaps.steady and run.converged(tol)):
                 runs[i] = replace(run, parameters=snapshot(model, place))
             else:
                 going.append(place)
         if going:
             maximise(model, statistics)
+            if leap:
+                leaps.follow(gained, room=max(len(histories[i]) for i in active) + 2 <= until)
         if len(going) < len(active):
+            leaps.keep(going)
             for parameter in model.parameters():
                 parameter.data = parameter.data[going]
         active = [active[place] for place in going]
@@ -144,7 +169,12 @@ def advance(
 
 
 def race(
-    model: Mixture, runs: list[Run], source: Iterable[Batch], max_iter: int, tol: float
+    model: Mixture,
+    runs: list[Run],
+    source: Iterable[Batch],
+    max_iter: int,
+    tol: float,
+    leap: bool = False,
 ) -> Run:
     """The best of several starts. Heats double in length, and each drops the worse half.
 
@@ -157,7 +187,7 @@ def race(
         due = [r for r in runs[:width] if not (r.flaw or r.passes >= until or r.converged(tol))]
         if due:
             waiting = [run for run in runs if not any(run is other for other in due)]
-            runs = advance(model, due, source, until, tol) + waiting
+            runs = advance(model, due, source, until, tol, leap) + waiting
         elif width == 1:
             return runs[0]
         width, until = (width + 1) // 2, 2 * until
@@ -189,10 +219,14 @@ def _flaws(model: Mixture, statistics: Statistics) -> Iterator[str]:
         return
     needed = gaussians.structure.rows_each(gaussians.d)
     broken = gaussians.singular() | ~statistics.log_likelihood.isfinite()
-    for singular, rows in zip(broken.tolist(), statistics.support.amin(-1).tolist(), strict=True):
+    chance = spurious(gaussians, statistics.counts, statistics.support)
+    checks = broken.tolist(), statistics.support.amin(-1).tolist(), chance.tolist()
+    for singular, rows, sliver in zip(*checks, strict=True):
         if singular:
             yield "a component collapsed, leaving its covariance singular"
         elif rows < needed - 0.5:
             yield f"a component rests on {rows:.0f} of the distinct rows, and needs {needed}"
+        elif sliver:
+            yield "a component is spurious: a thin handful of rows inside another"
         else:
             yield ""

@@ -1,27 +1,34 @@
-"""Chooses a mixture's number of components and covariance structure by BIC.
+"""Chooses a mixture's number of components and covariance structure.
 
-Every candidate gets a short race of starts, on a subsample if the table is large. Only the leaders
-go on to all rows, and to convergence.
+Counts rise together for all structures, which pass their partitions to each other and drop out
+when they fall behind. That happens on a subsample if the table is large. Only the leaders are
+improved by moves, and go on to all rows and to convergence.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from math import inf, log
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from math import inf
+
+import torch
+from torch import Tensor
 
 from ..ppl_models.covariances import STRUCTURES
 from ..ppl_models.data import Batch
 from ..ppl_models.mixture import Mixture
+from .criteria import Folds, bic, overlap
 from .em import Run, race
 from .progress import track
-from .starts import Known, clustered, given, subsample
+from .search import ROUGH_PASSES, ROUGH_TOL, Rows, Search, responsibilities, work
+from .starts import subsample
 
-COUNTS = range(1, 11)
+USUAL, MOST = 10, 30  # components: the range widens from one to the other while the best is last
 PATIENCE = 3  # counts in a row that bring no improvement, before larger ones are given up
+CLOSE = 10.0  # a gap in the criterion that a better optimum may well close
 FINALISTS = 3
-ROUGH_PASSES, ROUGH_TOL = 40, 1e-4
 TRIAL_PASSES = 4  # on all rows of a large table, before one finalist goes on alone
 WIDEST = 2**20  # K·d² beyond which a sweep leaves out the correlated structures
-BUDGET = 8e9  # the `_work` that one fit may take, unless the caller limits its passes
+BUDGET = 4e9  # the work that a stage of the search may take
 
 
 @dataclass(frozen=True)
@@ -29,76 +36,139 @@ class Trial:
     """One candidate, and how it fared."""
 
     covariance: str
-    model: Mixture | None = None  # None if it was never run
+    search: Search | None = None  # None if it was never run
     k: int = 1
     n_parameters: int = 0
     run: Run | None = None
     rows: int = 0  # how many distinct rows it was fitted to
     log_likelihood: float = -inf  # nats per scaled row; from a subsample, a forecast for all rows
     bic: float = inf  # of the scaled rows; lower is better
+    score: float = inf  # the criterion, likewise
     flaw: str = ""
 
+    @cached_property
+    def shares(self) -> Tensor:
+        assert self.search is not None and self.run is not None
+        return self.search.shares(self.run)
 
-@dataclass(frozen=True)
+
+@dataclass
 class Sweep:
     """Candidates for the distinct rows of a table, and how to fit one."""
 
     batch: Batch
     covariances: Sequence[str]
-    counts: Sequence[int]
+    counts: Sequence[int] | None  # None for as many as pay
     build: Callable[[str, int], Mixture]
-    known: Known | None  # the one start, if the caller has it
+    start: Callable[[Mixture], Run] | None  # the one start, if the caller has it
     n_init: int | None  # None for as many as the size of the table allows
     max_iter: int | None  # the same
     tol: float
+    criterion: str = "bic"
+    sampled: bool = True
+    _tried: dict[tuple[str, int], Trial] = field(default_factory=dict, init=False)
 
-    def run(self, sampled: bool = True) -> list[Trial]:
+    def run(self) -> list[Trial]:
         """Every trial, the chosen one first and the rejected ones last."""
-        sample = (
-            subsample(self.batch, self._sample_size)
-            if sampled and self.known is None
-            else self.batch
-        )
-        names = track(self.covariances, "Mixtures", len(self.covariances))
-        trials = _ranked([trial for name in names for trial in self._climb(name, sample)])
+        self._climb()
+        trials, whole = self._ranked(), self._sample.batch is self.batch
+        trials = _ranked([*map(self._improve, trials[:FINALISTS]), *trials[FINALISTS:]])
         while not trials[0].flaw:
             leaders, rest = trials[:FINALISTS], trials[FINALISTS:]
-            limit = None if sample is self.batch or self._alone else TRIAL_PASSES
+            limit = None if whole or self._alone else TRIAL_PASSES
             best, *others = _ranked([self._refine(trial, limit) for trial in leaders])
-            if not (best := self._refine(best)).flaw:
+            trials = _ranked([best := self._refine(best), *others, *rest])
+            if not best.flaw and (trials[0] is best or not whole):
                 return [best, *_ranked(others + rest)]
-            trials = _ranked([best, *others, *rest])
-        return trials if sample is self.batch else self.run(sampled=False)
+        return trials if whole else replace(self, sampled=False).run()
 
     @property
     def _alone(self) -> bool:
-        return len(self.covariances) == len(self.counts) == 1
+        return self.counts is not None and len(self.covariances) == len(self.counts) == 1
 
-    @property
-    def _sample_size(self) -> int:
-        k, d = max(self.counts), self.batch.values.shape[1]
+    @cached_property
+    def _all(self) -> Rows:
+        return Rows(self.batch, self.build(self.covariances[0], 1))
+
+    @cached_property
+    def _sample(self) -> Rows:
+        k, d = max(self.counts or [USUAL]), self.batch.values.shape[1]
         size = 10_000 if self._alone else 4000 if d <= 256 else 1500
-        return max(size, 10 * min(STRUCTURES[name].rows_in_all(k, d) for name in self.covariances))
+        size = max(size, 10 * min(STRUCTURES[name].rows_in_all(k, d) for name in self.covariances))
+        if self.start or not self.sampled or self.batch.n_rows <= size:
+            return self._all
+        return Rows(subsample(self.batch, size), self.build(self.covariances[0], 1))
 
-    def _climb(self, name: str, sample: Batch) -> Iterator[Trial]:
-        """Try ever more components of one structure, while that may still pay."""
-        best, stalled = inf, 0
-        for k in self.counts:
-            if k == 1 and name == "tied" and "full" in self.covariances:
-                continue  # they are the same model
-            model = self.build(name, k)
-            trial = Trial(name, None, k, model.n_parameters, flaw=self._obstacle(model))
-            if trial.flaw:
-                yield trial
-                return
-            passes = self._passes(model, sample)
-            passes = passes if self._alone else min(passes, ROUGH_PASSES)
-            tol = self.tol if self._alone and sample is self.batch else max(self.tol, ROUGH_TOL)
-            run = race(model, self._starts(model, sample), [sample], passes, tol)
-            yield (trial := self._scored(replace(trial, model=model), run, sample))
-            best, stalled = min(best, trial.bic), 0 if trial.bic < best else stalled + 1
-            if stalled == PATIENCE:
-                return
+    @cached_property
+    def _folds(self) -> Folds:
+        return Folds(self._sample.batch, self.build(self.covariances[0], 1))
+
+    def _climb(self) -> None:
+        """Try ever more components while that may pay, then every structure at the best count."""
+        counts = self.counts or range(1, min(MOST, self.batch.n_rows) + 1)
+        live = list(self.covariances)
+        for k in track(counts, "Mixtures", len(counts)):
+            for place, name in enumerate(live):
+                self._try(name, k, leading=place == 0)
+            live.sort(key=lambda name: min(self._scores(name), default=inf))
+            if self.counts is None and not (live := self._survivors(live, k)):
+                break
+        best, limit = self._ranked()[0], self._sample.spent + BUDGET / 3
+        for name in self.covariances:
+            if (name, best.k) not in self._tried and self._sample.spent < limit:
+                self._try(name, best.k, leading=False)
+
+    def _survivors(self, live: list[str], k: int) -> list[str]:
+        """The structures, best first, that may yet win with more than `k` components."""
+        best, spent = self._ranked()[0], self._sample.spent / BUDGET
+        if k - best.k >= PATIENCE + (k < 6) or (k >= USUAL and (best.k < k - 1 or spent > 1.5)):
+            return []
+
+        def hopeful(name: str) -> bool:
+            if (trial := self._tried.get((name, k))) and trial.search is None:
+                return False
+            if len(scores := self._scores(name)) < 2 or name == best.covariance:
+                return True
+            gain = max(min(scores[:-1]) - scores[-1], 0)
+            return min(scores[-2:]) - PATIENCE * gain < best.score + CLOSE
+
+        kept = [name for name in live if hopeful(name)]
+        return kept[: 1 if spent > 1 else 3 if spent > 0.5 else None]
+
+    def _try(self, name: str, k: int, leading: bool) -> None:
+        if k == 1 and name != self._twin(name):
+            return
+        model = self.build(name, k)
+        trial = Trial(name, None, k, model.n_parameters, flaw=self._obstacle(model))
+        if not trial.flaw:
+            search = Search(model, self._sample)
+            if self.start is not None:
+                run = self.start(model)
+                run = self._race(model, run, self._sample, self._passes(model, self._sample))
+            else:
+                run = search.best(self._starts(search, name, leading), *self._effort(model))
+            trial = self._scored(replace(trial, search=search), run, self._sample)
+        self._tried[name, k] = trial
+
+    def _twin(self, name: str) -> str:
+        """The structure that stands for all those that are this one when there is one component."""
+        kinds = {n: (STRUCTURES[n].round, STRUCTURES[n].diagonal) for n in self.covariances}
+        same = [other for other in kinds if kinds[other] == kinds[name]]
+        return "full" if "full" in same else same[0]
+
+    def _starts(self, search: Search, name: str, leading: bool) -> Tensor:
+        """The best partitions of other structures, splits of a smaller fit, and fresh ones."""
+        k, sound = search.k, [trial for trial in self._ranked() if not trial.flaw]
+        if self._alone or k == 1:
+            return search.fresh(self.n_init or search.affordable(BUDGET / 4, 6, 48))
+        n = search.affordable(BUDGET / (40 if leading else 200), 2, 24 if leading else 8)
+        found = [trial.shares[None] for trial in sound if trial.k == k][: (n + 2) // 3]
+        smaller = [trial for trial in sound if trial.k == k - 1]
+        if parents := [trial for trial in smaller if trial.covariance == name] or smaller:
+            found.append(self._sample.partitions.grown(parents[0].shares, n // 2))
+        if fresh := self.n_init or max(n - sum(map(len, found)), 0 if parents else 3):
+            found.append(search.fresh(fresh))
+        return torch.cat(found)
 
     def _obstacle(self, model: Mixture) -> str:
         """Why a candidate is not worth starting, if it is not."""
@@ -111,53 +181,75 @@ class Sweep:
         slow = k * gaussians.d**2 > WIDEST
         return f"it is slow on {gaussians.d} columns, so it is fitted only by name" if slow else ""
 
+    def _improve(self, trial: Trial) -> Trial:
+        """Look for a better optimum near a trial's, unless the caller has counted the starts."""
+        if self.n_init and not trial.flaw:
+            return trial
+        if self.start or trial.search is None or trial.run is None:
+            return trial
+        budget, patience = (BUDGET, 3) if self._alone else (BUDGET / 10, 1)
+        run = trial.search.improved(trial.run, budget, patience, *self._effort(trial.search.model))
+        better = self._scored(trial, run, self._sample)
+        return better if better.score <= trial.score else trial
+
     def _refine(self, trial: Trial, limit: int | None = None) -> Trial:
         """Carry a trial on, over all rows."""
-        if trial.flaw or trial.model is None or trial.run is None:
+        if trial.flaw or trial.search is None or trial.run is None:
             return trial
         run = trial.run if trial.rows == self.batch.n_rows else Run(trial.run.parameters)
-        passes = self._passes(trial.model, self.batch)
-        run = race(trial.model, [run], [self.batch], min(passes, limit or passes), self.tol)
-        return self._scored(trial, run, self.batch)
+        passes = self._passes(model := trial.search.model, self._all)
+        run = self._race(model, run, self._all, min(passes, limit or passes))
+        return self._scored(trial, run, self._all)
 
-    def _starts(self, model: Mixture, batch: Batch) -> list[Run]:
-        if self.known is not None:
-            return [given(model, batch, self.known)]
-        affordable = int(BUDGET / (200 if self._alone else 8000) / _work(model, batch))
-        return clustered(model, batch, self.n_init or min(max(affordable, 6), 32))
+    def _race(self, model: Mixture, run: Run, rows: Rows, passes: int) -> Run:
+        plain = self.tol == 0 or bool(self.start and self.max_iter)
+        return race(model, [run], [rows.batch], passes, self.tol, leap=not plain)
 
-    def _passes(self, model: Mixture, batch: Batch) -> int:
-        return self.max_iter or min(max(int(BUDGET / _work(model, batch)), 30), 1000)
+    def _effort(self, model: Mixture) -> tuple[int, float]:
+        """The passes and the tolerance of a race among starts."""
+        passes = self._passes(model, self._sample)
+        if self._alone:
+            return min(passes, 4 * ROUGH_PASSES), self.tol and max(self.tol, ROUGH_TOL / 10)
+        return min(passes, ROUGH_PASSES), max(self.tol, 10 * ROUGH_TOL)
 
-    def _scored(self, trial: Trial, run: Run, sample: Batch) -> Trial:
-        trial = replace(trial, run=run, rows=sample.n_rows, flaw=run.flaw)
+    def _passes(self, model: Mixture, rows: Rows) -> int:
+        budget = BUDGET * 2 if self._alone else BUDGET / 3
+        return self.max_iter or min(max(int(budget / sum(work(model, rows))), 30), 1000)
+
+    def _scored(self, trial: Trial, run: Run, rows: Rows) -> Trial:
+        assert trial.search is not None
+        batch, n = rows.batch, float(self.batch.counts.sum())
+        trial = replace(trial, run=run, rows=batch.n_rows, flaw=run.flaw)
         if run.flaw:
-            return replace(trial, log_likelihood=-inf, bic=inf)
+            return replace(trial, log_likelihood=-inf, bic=inf, score=inf)
         # A fit flatters its own rows by half a nat for each parameter, which tells more on fewer.
-        flattery = trial.n_parameters / 2 * (1 / sample.n_rows - 1 / self.batch.n_rows)
-        score, n = run.log_likelihood - flattery, float(self.batch.counts.sum())
-        return replace(trial, log_likelihood=score, bic=bic(n * score, trial.n_parameters, n))
+        flattery = trial.n_parameters / 2 * (1 / batch.n_rows - 1 / self.batch.n_rows)
+        fit = run.log_likelihood - flattery
+        trial = replace(trial, log_likelihood=fit, bic=bic(n * fit, trial.n_parameters, n))
+        return self._judged(trial, batch, n)
 
+    def _judged(self, trial: Trial, batch: Batch, n: float) -> Trial:
+        """Apply the criterion. Held-out scores belong to the candidate, so one serves each fit."""
+        assert trial.search is not None and trial.run is not None
+        if self.criterion == "bic":
+            return replace(trial, score=trial.bic)
+        if self.criterion == "icl":
+            shares = responsibilities(trial.search.model, trial.run, batch)
+            return replace(trial, score=trial.bic + 2 * n * overlap(shares, batch.counts))
+        if trial.score < inf:
+            return trial
+        starts = self.n_init or trial.search.affordable(BUDGET / 200, 2, 9)
+        score, flaw = self._folds.score(self.build(trial.covariance, trial.k), starts)
+        return replace(trial, score=-2 * n * score, flaw=flaw)
 
-def bic(log_likelihood: float, n_parameters: int, n: float) -> float:
-    """−2 log L + p ln n; lower is better."""
-    return -2 * log_likelihood + n_parameters * log(n)
+    def _scores(self, name: str) -> list[float]:
+        """A structure's criterion at each count that it has been tried with."""
+        first = self._twin(name), 1
+        return [t.score for key, t in self._tried.items() if key[0] == name or key == first]
 
-
-def _work(model: Mixture, batch: Batch) -> float:
-    """The arithmetic of one pass, in units of about a nanosecond.
-
-    It is counted rather than timed, so that one seed gives one result on any machine.
-    """
-    each: float = 8 + model.decoder.width
-    gaussians = model.decoder.gaussians
-    if gaussians is not None and not gaussians.structure.diagonal:
-        each += gaussians.d**2 / 16
-        if batch.mask is not None:
-            blanks = (~batch.mask[:1000]).sum(1).double()
-            each += float((each * (blanks > 0) + 6 * blanks.square()).mean())
-    return model.decoder.k * batch.n_rows * each
+    def _ranked(self) -> list[Trial]:
+        return _ranked(list(self._tried.values()))
 
 
 def _ranked(trials: list[Trial]) -> list[Trial]:
-    return sorted(trials, key=lambda trial: trial.bic)
+    return sorted(trials, key=lambda trial: trial.score)

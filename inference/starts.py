@@ -10,8 +10,8 @@ from ..ppl_models.components import CountMatrix, Poissons, Tables
 from ..ppl_models.data import Batch
 from ..ppl_models.mixture import Mixture
 from .em import Run, Statistics, maximise, snapshot, stack
+from .partitions import k_means, nearest
 
-LLOYD_STEPS = 6
 BLUR = 0.2  # of a start's labels, for discrete columns: EM is slow to revive a level left at 0
 
 
@@ -50,14 +50,9 @@ def subsample(batch: Batch, size: int) -> Batch:
 
 
 def clustered(model: Mixture, batch: Batch, n: int) -> list[Run]:
-    """`n` starts from k-means++. Every other one stays at its seeds: refining makes them alike."""
-    points, k = _points(model, batch), model.decoder.k
-    centres = _seeds(points, batch.counts, 1 if k == 1 else n, k)
-    for _ in range(LLOYD_STEPS):
-        r = _nearest(points, centres[::2]) * batch.counts
-        counts = r.sum(-1, keepdim=True)
-        centres[::2] = (r @ points / counts).where(counts > 0, centres[::2])
-    return labelled(model, batch, _nearest(points, centres))
+    """`n` starts from k-means++."""
+    k = model.decoder.k
+    return labelled(model, batch, k_means(points(model, batch), batch.counts, k, n if k > 1 else 1))
 
 
 @torch.no_grad()
@@ -89,7 +84,7 @@ def given(model: Mixture, batch: Batch, known: Known) -> Run:
     if gaussians is None or means is None:
         clustered(model, batch, 1)
     else:
-        labelled(model, batch, _nearest(batch.values[:, gaussians.columns], means[None]))
+        labelled(model, batch, nearest(batch.values[:, gaussians.columns], means[None]))
         gaussians.mean.copy_(means)
     if weights is not None:
         model.prior.maximise(weights)
@@ -98,7 +93,7 @@ def given(model: Mixture, batch: Batch, known: Known) -> Run:
     return Run(snapshot(model, 0))
 
 
-def _points(model: Mixture, batch: Batch) -> Tensor:
+def points(model: Mixture, batch: Batch) -> Tensor:
     """The rows as centred vectors whose distances mean something, with blanks at the centre."""
     blocks = []
     for part in model.decoder.parts:
@@ -113,22 +108,3 @@ def _points(model: Mixture, batch: Batch) -> Tensor:
         centre = batch.counts @ (cells * seen) / (batch.counts @ seen.to(cells.dtype))
         blocks.append((cells - centre).where(seen, 0))
     return torch.cat(blocks, 1)
-
-
-def _seeds(points: Tensor, weights: Tensor, n: int, k: int) -> Tensor:
-    """k-means++, `n` times over: each centre is a row, drawn by squared distance to the rest."""
-    lengths = points.square().sum(1)
-    distances = torch.full_like(weights, torch.inf).expand(n, -1)
-    odds, centres = weights.expand(n, -1), []
-    for _ in range(k):
-        centres.append(centre := points[torch.multinomial(odds, 1)[:, 0]])
-        to_centre = lengths - 2 * centre @ points.T + centre.square().sum(1, keepdim=True)
-        distances = distances.minimum(to_centre)
-        odds = distances.clamp(min=1e-100) * weights
-    return torch.stack(centres, 1)
-
-
-def _nearest(points: Tensor, centres: Tensor) -> Tensor:
-    """Responsibilities (starts, K, rows) that give each row to its nearest centre."""
-    closeness = centres @ points.T - centres.square().sum(-1, keepdim=True) / 2
-    return torch.zeros_like(closeness).scatter_(1, closeness.max(1, keepdim=True).indices, 1.0)

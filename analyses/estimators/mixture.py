@@ -1,6 +1,7 @@
 """The Gaussian mixture, with tables for its discrete columns."""
 
-from collections.abc import Sized
+from collections.abc import Callable, Sequence, Sized
+from functools import partial
 from math import inf
 from numbers import Real
 from typing import Any, ClassVar
@@ -10,16 +11,18 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from ...inference.em import enumerate_labels, settle
-from ...inference.selection import COUNTS, Sweep, Trial, bic
-from ...inference.starts import distinct
+from ...inference.criteria import CRITERIA, bic
+from ...inference.em import Run, enumerate_labels, settle
+from ...inference.selection import Sweep, Trial
+from ...inference.starts import distinct, given, labelled
 from ...ppl_models.components import Tables
-from ...ppl_models.covariances import SPELLINGS, STRUCTURES
+from ...ppl_models.covariances import SPELLINGS, STRUCTURES, structure_name
 from ...ppl_models.data import Batch
 from ...ppl_models.errors import FitError, InputError, choose, whole
 from ...ppl_models.mixture import BayesEncoder, Mixture
 from .base import ColumnTypes, like
 from .density import DensityEstimator
+from .mixture_settings import count, label_shares, several
 from .mixture_units import Units
 from .sized import SizedAnswers
 
@@ -32,18 +35,23 @@ class GaussianMixture(SizedAnswers, DensityEstimator):
 
     Parameters
     ----------
-    n_components : int or "auto"
-        "auto" takes the number from 1 to 10 with the lowest BIC.
-    covariance_type : str
-        "full", "tied", "diag", "spherical", their mclust codes, or "auto" for the lowest BIC.
+    n_components : int, list, range or "auto"
+        The numbers to choose from. "auto" tries up to 10, and up to 30 while the largest is best.
+    covariance_type : str or list
+        "full", "tied", "diag", "spherical", any of mclust's 14 codes, or "auto" for the lowest BIC.
+    criterion : str
+        What chooses among candidates: "bic", "icl" or "held-out" (five-fold cross-validation).
     n_init : int or "auto"
-        Starts for each candidate, run as one batch. "auto" takes 32, and down to 6 on large tables.
+        Fresh starts for each candidate, run as one batch. "auto" takes up to 48, and then improves
+        the best by split-and-merge moves.
     max_iter : int or "auto"
         Passes over the rows. "auto" allows 1000 on a small table, and down to 30 on a large one.
     tol : float
         EM stops when all further passes promise less than this, in nats per row. 0 runs them all.
     weights_init, means_init, covariances_init, precisions_init : array, optional
         One start, in the data's own units and scikit-learn's shapes, whose order is kept.
+    labels_init : array, optional
+        One start, from a label for each row; blank if unknown. Components follow the sorted labels.
     column_types : mapping, optional
         Overrides of the inferred type, by column.
     """
@@ -57,9 +65,10 @@ class GaussianMixture(SizedAnswers, DensityEstimator):
 
     def __init__(
         self,
-        n_components: int | str = "auto",
-        covariance_type: str = "auto",
+        n_components: int | str | Sequence[int] = "auto",
+        covariance_type: str | Sequence[str] = "auto",
         *,
+        criterion: str = "bic",
         n_init: int | str = "auto",
         max_iter: int | str = "auto",
         tol: float = 1e-6,
@@ -67,12 +76,14 @@ class GaussianMixture(SizedAnswers, DensityEstimator):
         means_init: Any = None,
         covariances_init: Any = None,
         precisions_init: Any = None,
+        labels_init: Any = None,
         column_types: ColumnTypes = None,
         random_state: Any = None,
         device: str = "cpu",
     ) -> None:
         self.n_components = n_components
         self.covariance_type = covariance_type
+        self.criterion = criterion
         self.n_init = n_init
         self.max_iter = max_iter
         self.tol = tol
@@ -80,6 +91,7 @@ class GaussianMixture(SizedAnswers, DensityEstimator):
         self.means_init = means_init
         self.covariances_init = covariances_init
         self.precisions_init = precisions_init
+        self.labels_init = labels_init
         self.column_types = column_types
         self.random_state = random_state
         self.device = device
@@ -155,56 +167,85 @@ class GaussianMixture(SizedAnswers, DensityEstimator):
 
     def _candidate(self, covariance: str, k: int) -> Mixture:
         structure = choose(SPELLINGS, covariance, "covariance_type")
-        # A sphere is round in just one set of units: the user's own, if they asked for it.
-        units = self.schema_.scales if structure.round and self.covariance_type != "auto" else None
+        # Some structures hold in just one set of units: the user's own, if they asked for it.
+        named = "auto" not in self._named()
+        units = self.schema_.scales if structure.depends_on_units and named else None
         return Mixture(self.schema_.features, k, structure, units).to(self.device)
 
     def _fit(self, batch: Batch) -> None:
         if not isinstance(self.tol, Real) or not 0 <= self.tol < inf:
             raise InputError(f"tol must be a number of at least 0, not {self.tol!r}.")
-        rows = distinct(batch)
-        names, counts = self._covariances(), self._counts(rows.n_rows)
-        inits = (self.weights_init, self.means_init, self.covariances_init, self.precisions_init)
-        known = None
-        if any(init is not None for init in inits):
-            known = Units(self.schema_).start(counts, names, *inits)
-        limits = _count(self.n_init, "n_init"), _count(self.max_iter, "max_iter")
+        choose(dict.fromkeys(CRITERIA), self.criterion, "criterion")
+        rows, names = distinct(batch), self._covariances()
+        shares = None if self.labels_init is None else label_shares(self.labels_init, batch)
+        counts = self._counts(rows.n_rows, shares)
+        start = self._start(batch, rows, counts, names, shares)
+        limits = count(self.n_init, "n_init"), count(self.max_iter, "max_iter"), self.tol
 
         def candidate(covariance: str, k: int) -> Mixture:
             return self._candidate(covariance, k).start(rows)
 
-        trials = Sweep(rows, names, counts, candidate, known, *limits, self.tol).run()
+        trials = Sweep(rows, names, counts, candidate, start, *limits, self.criterion).run()
         best = trials[0]
-        if best.flaw or best.model is None or best.run is None:
+        if best.flaw or best.search is None or best.run is None:
             raise FitError(
                 f"A {best.covariance!r} mixture with n_components={best.k} does not fit: "
                 f"{best.flaw}; use fewer components or a simpler covariance_type."
             )
-        settle(best.model, best.run, heaviest_first=known is None)
-        self.model_, self.guide_ = best.model, BayesEncoder(best.model)
+        settle(model := best.search.model, best.run, heaviest_first=start is None)
+        self.model_, self.guide_ = model, BayesEncoder(model)
         self.n_components_, self.covariance_type_ = best.k, best.covariance
         self.n_iter_, self.converged_ = best.run.passes, best.run.converged(self.tol)
         train = np.array(best.run.history[1:]) + self.offset_
         self.history_ = pd.DataFrame({"step": np.arange(1, len(train) + 1), "train": train})
         self.selection_ = self._table(trials, rows)
 
+    def _named(self) -> list[str]:
+        d = len(Units(self.schema_).columns)
+        spellings = several(self.covariance_type, "covariance_type")
+        return list(dict.fromkeys(structure_name(spelling, d) for spelling in spellings))
+
     def _covariances(self) -> list[str]:
-        structure = choose({"auto": None} | SPELLINGS, self.covariance_type, "covariance_type")
-        if structure is not None:
-            return [name for name in STRUCTURES if STRUCTURES[name] == structure]
+        if "auto" not in (names := self._named()):
+            return names
         # Structures differ only where there is something for them to constrain.
         d = len(Units(self.schema_).columns)
         return {0: ["full"], 1: ["full", "tied"]}.get(d, list(STRUCTURES))
 
-    def _counts(self, rows: int) -> list[int]:
-        k = _count(self.n_components, "n_components")
-        for init in (self.means_init, self.weights_init):
-            k = k or (len(init) if isinstance(init, Sized) else None)
-        if k is None:
-            return list(COUNTS[:rows])
-        if k > rows:
+    def _counts(self, rows: int, shares: Tensor | None) -> list[int] | None:
+        if isinstance(self.n_components, str) and self.n_components == "auto":
+            inits = (shares, self.means_init, self.weights_init)
+            counts = [len(init) for init in inits if isinstance(init, Sized)][:1]
+        else:
+            listed = several(self.n_components, "n_components")
+            counts = sorted({whole(k, "n_components") for k in listed})
+        if counts and (k := counts[0]) > rows:
             raise InputError(f"n_components={k} is more than the {rows} distinct rows; use fewer.")
-        return [k]
+        return counts or None
+
+    def _start(
+        self,
+        batch: Batch,
+        rows: Batch,
+        counts: list[int] | None,
+        names: list[str],
+        shares: Tensor | None,
+    ) -> Callable[[Mixture], Run] | None:
+        """The start that the settings give, if they give one."""
+        inits = (self.weights_init, self.means_init, self.covariances_init, self.precisions_init)
+        parameters = any(init is not None for init in inits)
+        if shares is not None:
+            if parameters:
+                raise InputError("Give labels_init or starting parameters, not both.")
+            if counts != [len(shares)]:
+                raise InputError(f"labels_init has {len(shares)} labels; match n_components to it.")
+            return lambda model: labelled(model, batch, shares[None])[0]
+        if not parameters:
+            return None
+        known = Units(self.schema_).start(counts or [1, 2], names, *inits)
+        if counts is None or len(counts) > 1:
+            raise InputError("Starting parameters need a single n_components.")
+        return partial(given, batch=rows, known=known)
 
     def _table(self, trials: list[Trial], rows: Batch) -> pd.DataFrame:
         total = float(rows.counts.sum())
@@ -216,6 +257,8 @@ class GaussianMixture(SizedAnswers, DensityEstimator):
                 "n_parameters": trial.n_parameters,
                 "log_likelihood": total * trial.log_likelihood + shift,
                 "bic": trial.bic - 2 * shift,
+                "criterion": self.criterion,
+                "criterion_value": trial.score - 2 * shift,
                 "rows": trial.rows,
                 "status": "rejected" if trial.flaw else "ok" if place else "chosen",
                 "reason": trial.flaw,
@@ -238,7 +281,3 @@ class GaussianMixture(SizedAnswers, DensityEstimator):
 
     def _decode(self, codes: Tensor) -> Tensor:
         return self.model_.decoder.typical(codes)
-
-
-def _count(setting: Any, name: str) -> int | None:
-    return None if isinstance(setting, str) and setting == "auto" else whole(setting, name)

@@ -1,0 +1,50 @@
+"""What mixtures are ranked by. Each criterion is a deviance, so lower is better."""
+
+from math import log
+
+import torch
+from torch import Tensor
+
+from ..ppl_models.data import Batch
+from ..ppl_models.mixture import Mixture
+from .em import Run, expect, settle
+from .search import ROUGH_PASSES, ROUGH_TOL, Rows, Search
+
+CRITERIA = ("bic", "icl", "held-out")
+FOLDS = 5
+
+
+def bic(log_likelihood: float, n_parameters: int, n: float) -> float:
+    """−2 log L + p ln n."""
+    return -2 * log_likelihood + n_parameters * log(n)
+
+
+def overlap(shares: Tensor, weights: Tensor) -> float:
+    """The mean of −log max_k p(z = k | x), which ICL charges on top of BIC."""
+    return -float(shares.amax(0).log() @ weights / weights.sum())
+
+
+class Folds:
+    """Cross-validation. Each fold is fitted from its own starts, so the held rows shape nothing."""
+
+    def __init__(self, batch: Batch, model: Mixture) -> None:
+        fold = torch.randperm(batch.n_rows).to(batch.values.device) % FOLDS
+        held = [fold == i for i in fold.unique()]
+        self.splits = [(Rows(batch.take(~rows), model), batch.take(rows)) for rows in held]
+        self.total = float(batch.counts.sum())
+
+    def score(self, model: Mixture, n_starts: int) -> tuple[float, str]:
+        """An untrained model's held-out nats per row, or why it has none."""
+        untrained = Run({name: value.data.clone() for name, value in model.named_parameters()})
+        total = 0.0
+        for train, test in self.splits:
+            if train.batch.n_rows < model.decoder.k:
+                return -torch.inf, "too few rows are left when some are held out"
+            settle(model, untrained)
+            search = Search(model, train)
+            run = search.best(search.fresh(n_starts), ROUGH_PASSES, ROUGH_TOL)
+            if run.flaw:
+                return -torch.inf, f"with rows held out, {run.flaw}"
+            settle(model, run)
+            total += float(expect(model, [test]).log_likelihood)
+        return total / self.total, ""

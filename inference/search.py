@@ -1,0 +1,109 @@
+"""The search for one mixture's best optimum on some rows, and what that search costs.
+
+Work is counted rather than timed, in units of about a nanosecond, so that one seed gives one
+result on any machine.
+"""
+
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from ..ppl_models.data import Batch
+from ..ppl_models.mixture import Mixture
+from .em import FIRST_HEAT, Run, enumerate_labels, race, settle
+from .partitions import Partitions
+from .starts import labelled, points
+
+ROUGH_PASSES, ROUGH_TOL = 32, 1e-4
+OVERHEAD = 8e5  # the work of handling one piece of rows, however small
+
+
+class Rows:
+    """Rows that mixtures are tried on, and the work that has been spent on them."""
+
+    def __init__(self, batch: Batch, model: Mixture) -> None:
+        self.batch, self.spent = batch, 0.0
+        self._model = model
+
+    @cached_property
+    def partitions(self) -> Partitions:
+        return Partitions(points(self._model, self.batch), self.batch.counts)
+
+    @cached_property
+    def blanks(self) -> Tensor:
+        """The number of blanks in each row."""
+        return (~self.batch.observed).sum(1).double()
+
+
+class Search:
+    """Fits of one model, which must come untrained, to some rows."""
+
+    def __init__(self, model: Mixture, rows: Rows) -> None:
+        self.model, self.rows, self.k = model, rows, model.decoder.k
+        self._origin = Run({name: value.data.clone() for name, value in model.named_parameters()})
+
+    def best(self, shares: Tensor, passes: int, tol: float) -> Run:
+        """The winner of a race from these partitions."""
+        settle(self.model, self._origin)
+        runs = labelled(self.model, self.rows.batch, shares)
+        run = race(self.model, runs, [self.rows.batch], passes, tol, leap=tol > 0)
+        each, fixed = work(self.model, self.rows)
+        self.rows.spent += 2 * FIRST_HEAT * (len(runs) - 1) * each + run.passes * (each + fixed)
+        return run
+
+    def fresh(self, n: int) -> Tensor:
+        """At most `n` partitions that owe nothing to any fit."""
+        if self.k == 1:
+            return torch.ones_like(self.rows.batch.counts)[None, None]
+        return self.rows.partitions.varied(self.k, n)
+
+    def improved(self, run: Run, budget: float, patience: int, passes: int, tol: float) -> Run:
+        """Race a fit's neighbours and move to a better one, until `patience` rounds find none.
+
+        While there is no sound fit, fresh starts take the place of neighbours.
+        """
+        limit, stalled = self.rows.spent + budget, 0
+        n = self.affordable(budget / 2 / patience, 0, 32)
+        while self.k > 1 and stalled < patience and self.rows.spent < limit and (n or run.flaw):
+            if run.flaw:
+                shares = self.fresh(max(n, 9))
+            else:
+                shares = self.rows.partitions.moved(self.shares(run), n)
+            rival = self.best(shares, passes, tol)
+            gain = rival.log_likelihood - run.log_likelihood
+            better = not rival.flaw and (bool(run.flaw) or gain > ROUGH_TOL)
+            run, stalled = (rival, 0) if better else (run, stalled + 1)
+        return run
+
+    def affordable(self, budget: float, least: int, most: int) -> int:
+        """How many starts can race for this much work."""
+        each, _ = work(self.model, self.rows)
+        return min(max(int(budget / (2 * FIRST_HEAT * each)), least), most)
+
+    def shares(self, run: Run) -> Tensor:
+        return responsibilities(self.model, run, self.rows.batch)
+
+
+@torch.no_grad()
+def responsibilities(model: Mixture, run: Run, batch: Batch) -> Tensor:
+    """p(z = k | x) under a run's parameters, as (K, rows)."""
+    settle(model, run)
+    shares = batch.values.new_empty(model.decoder.k, batch.n_rows)
+    for labels in enumerate_labels(model, batch):
+        shares[:, labels.rows] = labels.responsibilities
+    return shares
+
+
+def work(model: Mixture, rows: Rows) -> tuple[float, float]:
+    """The work of one pass: for each start, and for the pass itself."""
+    gaussians, k = model.decoder.gaussians, model.decoder.k
+    cells = 0 if gaussians is None else gaussians.d
+    row, update, pieces = 12 + 3 * cells + (model.decoder.width - cells) / 2, 0.0, 1
+    if gaussians is not None and not gaussians.structure.diagonal:
+        row, update = row + cells**2 / 8, 150 * cells**2 + cells**3
+        if rows.batch.mask is not None:
+            row += float((row * (rows.blanks > 0) + 10 * rows.blanks.square()).mean())
+            pieces = len(rows.blanks.unique())
+    reading = 15 * rows.batch.values.numel()
+    return k * (rows.batch.n_rows * row + update), OVERHEAD * (1 + pieces) + reading

@@ -1,0 +1,34 @@
+"""Recognises optima that owe their height to a few rows that happen to line up."""
+
+import torch
+from torch import Tensor
+
+from ..ppl_models.gaussians import Gaussians
+
+THIN = 30.0  # times the pooled precision, averaged over directions
+APART = 4.0  # standard deviations beyond a component's typical radius, √d
+
+
+@torch.no_grad()
+def spurious(gaussians: Gaussians, counts: Tensor, support: Tensor) -> Tensor:
+    """For each start, whether a component is a handful of rows, thin, and inside another.
+
+    A real group may be any two of those. Only ratios of variances enter, so units do not.
+    """
+    shares = counts / counts.sum(-1, keepdim=True)
+    rows = support.maximum(shares * support.sum(-1, keepdim=True))
+    few = rows < 2 * gaussians.structure.rows_each(gaussians.d) + 2
+    if gaussians.structure.shared or not few.any():
+        return torch.zeros_like(few[:, 0])
+    mean, covariance = gaussians.mean, gaussians.covariance
+    gaps = mean[:, None] - mean[:, :, None]  # (starts, host, guest, d)
+    if gaussians.structure.diagonal:
+        precision = 1 / covariance
+        distances = (gaps.square() * precision[:, :, None]).sum(-1)
+    else:
+        precision = torch.linalg.inv_ex(covariance).inverse
+        distances = (gaps @ precision * gaps).sum(-1)
+    pooled = shares[:, None] @ covariance.flatten(2)
+    thin = (precision.flatten(2) * pooled).sum(-1) > THIN * gaussians.d
+    inside = ((distances < (gaussians.d**0.5 + APART) ** 2) & ~few[..., None]).any(1)
+    return (few & thin & inside).any(-1)
