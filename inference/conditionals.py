@@ -41,7 +41,7 @@ def _particles(
 
 
 def _responsibilities(model: Mixture, batch: Batch) -> Tensor:
-    shares = batch.values.new_empty(model.decoder.k, batch.n_rows)
+    shares = batch.values.new_empty(model.decoder.labels, batch.n_rows)
     for labels in enumerate_labels(model, batch):
         shares[:, labels.rows] = labels.responsibilities
     return shares

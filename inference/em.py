@@ -120,7 +120,7 @@ def maximise(model: Mixture, statistics: Statistics) -> None:
     """The M-step: each part takes its closed-form update."""
     model.prior.maximise(statistics.counts)
     for part, sums in zip(model.decoder.parts, statistics.parts, strict=True):
-        part.maximise(statistics.counts, *sums)
+        part.maximise(statistics.counts[..., : model.decoder.k], *sums)
 
 
 def advance(
@@ -219,8 +219,10 @@ def _flaws(model: Mixture, statistics: Statistics) -> Iterator[str]:
         return
     needed = gaussians.structure.rows_each(gaussians.d)
     broken = gaussians.singular() | ~statistics.log_likelihood.isfinite()
-    chance = spurious(gaussians, statistics.counts, statistics.support)
-    checks = broken.tolist(), statistics.support.amin(-1).tolist(), chance.tolist()
+    k = model.decoder.k  # the noise may rest on any number of rows
+    counts, support = statistics.counts[..., :k], statistics.support[..., :k]
+    chance = spurious(gaussians, counts, support)
+    checks = broken.tolist(), support.amin(-1).tolist(), chance.tolist()
     for singular, rows, sliver in zip(*checks, strict=True):
         if singular:
             yield "a component collapsed, leaving its covariance singular"

@@ -82,14 +82,14 @@ class Search:
         return min(max(int(budget / (2 * FIRST_HEAT * each)), least), most)
 
     def shares(self, run: Run) -> Tensor:
-        return responsibilities(self.model, run, self.rows.batch)
+        return responsibilities(self.model, run, self.rows.batch)[: self.k]
 
 
 @torch.no_grad()
 def responsibilities(model: Mixture, run: Run, batch: Batch) -> Tensor:
     """p(z = k | x) under a run's parameters, as (K, rows)."""
     settle(model, run)
-    shares = batch.values.new_empty(model.decoder.k, batch.n_rows)
+    shares = batch.values.new_empty(model.decoder.labels, batch.n_rows)
     for labels in enumerate_labels(model, batch):
         shares[:, labels.rows] = labels.responsibilities
     return shares

@@ -62,7 +62,7 @@ def labelled(model: Mixture, batch: Batch, shares: Tensor) -> list[Run]:
     sharp = shares.clamp(min=1e-100) * batch.counts
     blurred = sharp.lerp(batch.counts / model.decoder.k, BLUR)
     total = None
-    for rows, readings in model.decoder.read(batch.values, batch.mask):
+    for rows, readings, _ in model.decoder.read(batch.values, batch.mask):
         parts = [
             reading.statistics((blurred if part.discrete else sharp)[..., rows])
             for part, reading in zip(model.decoder.parts, readings, strict=True)

@@ -40,6 +40,9 @@ class Part(nn.Module):
     def n_parameters(self) -> int:
         raise NotImplementedError
 
+    def start(self, x: Tensor, counts: Tensor) -> None:
+        """Fix what EM leaves alone. `counts` weighs each training cell, 0 if blank."""
+
     def read(self, x: Tensor, mask: Tensor | None) -> Reading:
         """Score rows of this part's columns, with their blank cells marginalised."""
         raise NotImplementedError
@@ -48,9 +51,13 @@ class Part(nn.Module):
         """The M-step, from each component's total weight and the sums that `read` made."""
         raise NotImplementedError
 
-    def typical(self, shares: Tensor) -> Tensor:
-        """Each cell's mean or likeliest level, when rows have these shares of the components."""
+    def expected(self, shares: Tensor) -> Tensor:
+        """Each cell's mean or level probabilities, for rows with these shares of the components."""
         raise NotImplementedError
+
+    def typical(self, expected: Tensor) -> Tensor:
+        """Each cell's mean or likeliest level, from what is `expected` of it."""
+        return expected
 
     def sample(self, z: Tensor) -> Tensor:
         raise NotImplementedError
@@ -94,8 +101,11 @@ class Tables(Part):
         total = (seen.sort(descending=True).values.cumsum(-1) / left).amax(-1, keepdim=True)
         self.logits.copy_((seen / total).clamp(min=floor).log())
 
-    def typical(self, shares: Tensor) -> Tensor:
-        return torch.tensordot(shares, self.probs, 1).argmax(-1).to(shares.dtype)
+    def expected(self, shares: Tensor) -> Tensor:
+        return torch.tensordot(shares, self.probs, 1)
+
+    def typical(self, expected: Tensor) -> Tensor:
+        return expected.argmax(-1).to(expected.dtype)
 
     def sample(self, z: Tensor) -> Tensor:
         return Categorical(logits=self.logits[z]).sample().to(self.logits.dtype)
@@ -125,7 +135,7 @@ class Poissons(Part):
         total, seen = statistics
         self.log_rate.copy_((total / seen).nan_to_num().clamp(min=LOWEST_RATE).log())
 
-    def typical(self, shares: Tensor) -> Tensor:
+    def expected(self, shares: Tensor) -> Tensor:
         return shares @ self.log_rate.exp()
 
     def sample(self, z: Tensor) -> Tensor:

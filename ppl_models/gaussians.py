@@ -78,7 +78,7 @@ class Gaussians(Part):
         """For each start, whether some component's width is lost in rounding."""
         return ~(self.scale > ROUNDING * (1 + self.mean.abs())).flatten(-2).all(-1)
 
-    def typical(self, shares: Tensor) -> Tensor:
+    def expected(self, shares: Tensor) -> Tensor:
         return shares @ self.mean
 
     def footprint(self, blanks: int) -> int:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from copy import deepcopy
 from functools import reduce
+from math import log
 from typing import Any, ClassVar, NamedTuple, Self
 
 import pyro.distributions as dist
@@ -14,10 +15,12 @@ from .components import CountMatrix, Part, Poissons, Reading, Tables
 from .covariances import Structure
 from .data import Batch, Feature
 from .gaussians import Correlated, Gaussians, Independent
+from .outliers import Box, frozen
 from .sizes import matrix_columns
 from .story import Model, Posterior
 
 CACHED = 2**20  # numbers that one piece of rows may spread into
+FIRST_NOISE = 0.1  # the share of the rows that a start gives the noise
 
 
 class Piece(NamedTuple):
@@ -25,34 +28,50 @@ class Piece(NamedTuple):
 
     rows: Tensor | slice
     readings: list[Reading]
+    noise: Tensor | None = None  # log p(x | noise), as (1, rows)
 
     @property
     def log_prob(self) -> Tensor:
-        """log p(x | z = k) of whole rows, as (..., K, rows)."""
-        return reduce(torch.add, (reading.log_prob for reading in self.readings))
+        """log p(x | z = k) of whole rows, as (..., labels, rows)."""
+        table = reduce(torch.add, (reading.log_prob for reading in self.readings))
+        if self.noise is None:
+            return table
+        return torch.cat([table, self.noise.expand_as(table[..., :1, :])], -2)
 
 
 class LabelPrior(nn.Module):
-    """p(z) = Categorical(π)."""
+    """p(z) = Categorical(π), over the components and then the noise, if there is any."""
 
-    def __init__(self, k: int) -> None:
+    def __init__(self, k: int, noise: bool = False) -> None:
         super().__init__()
         self.logits = nn.Parameter(torch.zeros(k))
+        self.noise_logit = nn.Parameter(torch.zeros(1)) if noise else None
 
     def forward(self) -> Distribution:
-        stacked = self.logits.dim() > 1  # starts go left of the label's axis and the rows'
-        return dist.Categorical(logits=self.logits[:, None, None] if stacked else self.logits)
+        noise = self.noise_logit
+        logits = self.logits if noise is None else torch.cat([self.logits, noise], -1)
+        stacked = logits.dim() > 1  # starts go left of the label's axis and the rows'
+        return dist.Categorical(logits=logits[:, None, None] if stacked else logits)
 
     def maximise(self, counts: Tensor) -> None:
-        self.logits.copy_((counts / counts.sum(-1, keepdim=True)).log())
+        """The M-step. A start's counts cover the components alone."""
+        k, logits = self.logits.shape[-1], (counts / counts.sum(-1, keepdim=True)).log()
+        self.logits.copy_(logits[..., :k])
+        if self.noise_logit is not None and counts.shape[-1] > k:
+            self.noise_logit.copy_(logits[..., k:])
+        elif self.noise_logit is not None:
+            self.noise_logit.fill_(log(FIRST_NOISE / (1 - FIRST_NOISE)))
 
 
 class Components(nn.Module):
-    """p(x | z = k) = Π over the parts of p(x_part | z = k)."""
+    """p(x | z = k) = Π over the parts of p(x_part | z = k).
 
-    def __init__(self, k: int, parts: Sequence[Part]) -> None:
+    `noise` is a lone component with matching parts. It takes the label after the `k` others.
+    """
+
+    def __init__(self, k: int, parts: Sequence[Part], noise: "Components | None" = None) -> None:
         super().__init__()
-        self.k = k
+        self.k, self.labels, self.noise = k, k + (noise is not None), noise
         self.parts: Any = nn.ModuleList(parts)
         self.width = sum(len(part.columns) for part in parts)
 
@@ -66,35 +85,52 @@ class Components(nn.Module):
     def read(self, x: Tensor, mask: Tensor | None) -> Iterator[Piece]:
         """Each part's reading of the rows under every component, piece by piece."""
         for rows in self._pieces(len(x), mask):
-            cells = [x[rows], None if mask is None else mask[rows]]
-            yield Piece(rows, [part.read(*self._cells(part, *cells)) for part in self.parts])
+            cells = x[rows], None if mask is None else mask[rows]
+            readings = [part.read(*self._cells(part, *cells)) for part in self.parts]
+            if self.noise is None:
+                yield Piece(rows, readings)
+            else:
+                yield Piece(rows, list(map(self._deaf, readings)), self.noise.log_prob(*cells))
 
     def log_prob(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
-        """log p(x | z = k) for every k, as (K, rows)."""
-        table = x.new_empty(self.k, len(x))
+        """log p(x | z = k) for every k, as (labels, rows)."""
+        table = x.new_empty(self.labels, len(x))
         for piece in self.read(x, mask):
             table[:, piece.rows] = piece.log_prob
         return table
 
     @torch.no_grad()
     def complete(self, x: Tensor, mask: Tensor, draw: bool = False) -> Tensor:
-        """The rows as each component would fill them, (K, rows, features).
+        """The rows as each component would fill them, (labels, rows, features).
 
         A blank gets its conditional mean or likeliest level, or with `draw` a conditional draw.
         """
-        labels = torch.arange(self.k, device=x.device)[:, None].expand(-1, len(x))
+        labels = torch.arange(self.labels, device=x.device)[:, None].expand(-1, len(x))
         filled = self(labels).sample() if draw else self(labels).typical
         for rows in self._pieces(len(x), mask):
-            cells = [filled[:, rows], x[rows], mask[rows]]
-            filled[:, rows] = self._join([p.condition(*self._cells(p, *cells)) for p in self.parts])
+            cells = [filled[: self.k, rows], x[rows], mask[rows]]
+            conditioned = [part.condition(*self._cells(part, *cells)) for part in self.parts]
+            filled[: self.k, rows] = self._join(conditioned)
+        filled[self.k :] = x.where(mask, filled[self.k :])
         return filled
 
     def typical(self, shares: Tensor) -> Tensor:
-        """Each cell's mean or likeliest level, when rows have these shares of the components."""
-        return self._join([part.typical(shares) for part in self.parts])
+        """Each cell's mean or likeliest level, when rows have these shares of the labels."""
+        expected = [part.expected(shares[..., : self.k]) for part in self.parts]
+        if self.noise is not None:
+            stray = (part.expected(shares[..., self.k :]) for part in self.noise.parts)
+            expected = list(map(torch.add, expected, stray))
+        return self._join([p.typical(e) for p, e in zip(self.parts, expected, strict=True)])
 
     def sample(self, z: Tensor) -> Tensor:
-        return self._join([part.sample(z) for part in self.parts])
+        rows = self._join([part.sample(z.clamp(max=self.k - 1)) for part in self.parts])
+        if self.noise is None:
+            return rows
+        return rows.where(z[..., None] < self.k, self.noise.sample(torch.zeros_like(z)))
+
+    def _deaf(self, reading: Reading) -> Reading:
+        """The same reading, whose statistics pass over the noise's responsibilities."""
+        return reading._replace(statistics=lambda r: reading.statistics(r[..., : self.k, :]))
 
     def _pieces(self, n: int, mask: Tensor | None) -> Iterator[Tensor | slice]:
         """Split `n` rows to fit the cache. Correlated columns need equal numbers of blanks."""
@@ -140,7 +176,7 @@ class Rows(dist.TorchDistribution):
 
     def read(self, value: Tensor) -> Iterator[Piece]:
         """For a label enumerated on axis −2: `log_prob` piece by piece, with EM's statistics."""
-        assert self.z.shape == (self.components.k, 1)
+        assert self.z.shape == (self.components.labels, 1)
         return self.components.read(value, self.seen)
 
     @torch.no_grad()
@@ -149,7 +185,7 @@ class Rows(dist.TorchDistribution):
 
     @property
     def typical(self) -> Tensor:
-        each = torch.eye(self.components.k).to(next(self.components.parameters()))
+        each = torch.eye(self.components.labels).to(next(self.components.parameters()))
         return self.components.typical(each)[self.z.expand(self.batch_shape)]
 
 
@@ -176,28 +212,43 @@ class Mixture(Model):
     """p(x) = Σ_k π_k p(x | z = k), in float64.
 
     The covariance structure holds for the features multiplied by `units`, if those are given.
+    With `noise`, one more label is uniform over the numbers and has the overall law of the rest.
     """
 
     prior: LabelPrior
     decoder: Components
 
     def __init__(
-        self, features: Sequence[Feature], k: int, structure: Structure, units: Tensor | None = None
+        self,
+        features: Sequence[Feature],
+        k: int,
+        structure: Structure,
+        units: Tensor | None = None,
+        noise: bool = False,
     ) -> None:
-        super().__init__(LabelPrior(k), Components(k, list(_parts(features, k, structure, units))))
+        parts, stray = list(_parts(features, k, structure, units)), None
+        if noise:
+            lone = _parts(features, 1, structure, units)
+            fixed = [frozen(part) if part.discrete else Box(part.columns.tolist()) for part in lone]
+            stray = Components(1, fixed)
+        super().__init__(LabelPrior(k, noise), Components(k, parts, stray))
         self.double()
 
     def start(self, batch: Batch) -> Self:
         """Fix, from the training rows, what EM leaves alone."""
-        for part in self.decoder.parts:
-            if isinstance(part, CountMatrix):
-                seen = batch.observed[:, part.columns]
-                part.start(batch.values[:, part.columns], batch.counts[:, None] * seen)
+        x, seen, weights = batch.values, batch.observed, batch.counts
+        stray = [] if self.decoder.noise is None else list(self.decoder.noise.parts)
+        for part in [p for p in self.decoder.parts if isinstance(p, CountMatrix)] + stray:
+            part.start(x[:, part.columns], weights[:, None] * seen[:, part.columns])
+        for part in stray:
+            reading = part.read(x[:, part.columns], seen[:, part.columns])
+            part.maximise(weights.sum()[None], *reading.statistics(weights[None]))
         return self
 
     @property
     def n_parameters(self) -> int:
-        return self.decoder.k - 1 + sum(part.n_parameters for part in self.decoder.parts)
+        parts = (part for part in self.decoder.modules() if isinstance(part, Part))
+        return self.decoder.labels - 1 + sum(part.n_parameters for part in parts)
 
 
 def _parts(

@@ -98,9 +98,10 @@ class Estimator(TransformerMixin, BaseEstimator):
         """Decode: the typical row for each code, in the table's own columns and units."""
         check_is_fitted(self)
         codes = torch.tensor(np.asarray(X, dtype=float))
-        if codes.ndim != 2 or codes.shape[1] != self.n_components_ or not codes.isfinite().all():
+        width = len(self.get_feature_names_out())
+        if codes.ndim != 2 or codes.shape[1] != width or not codes.isfinite().all():
             raise InputError(
-                f"Codes must be finite, in {self.n_components_} columns; "
+                f"Codes must be finite, in {width} columns; "
                 f"these have shape {tuple(codes.shape)}."
             )
         cells = self._per_row(lambda chunk: self._decode(chunk.values), Batch(codes))

@@ -39,6 +39,8 @@ class GaussianMixture(SizedAnswers, DensityEstimator):
         The numbers to choose from. "auto" tries up to 10, and up to 30 while the largest is best.
     covariance_type : str or list
         "full", "tied", "diag", "spherical", any of mclust's 14 codes, or "auto" for the lowest BIC.
+    noise : bool
+        Add a component for outliers, uniform over the rows' bounding box. Its label is −1.
     criterion : str
         What chooses among candidates: "bic", "icl" or "held-out" (five-fold cross-validation).
     n_init : int or "auto"
@@ -68,6 +70,7 @@ class GaussianMixture(SizedAnswers, DensityEstimator):
         n_components: int | str | Sequence[int] = "auto",
         covariance_type: str | Sequence[str] = "auto",
         *,
+        noise: bool = False,
         criterion: str = "bic",
         n_init: int | str = "auto",
         max_iter: int | str = "auto",
@@ -83,6 +86,7 @@ class GaussianMixture(SizedAnswers, DensityEstimator):
     ) -> None:
         self.n_components = n_components
         self.covariance_type = covariance_type
+        self.noise = noise
         self.criterion = criterion
         self.n_init = n_init
         self.max_iter = max_iter
@@ -97,14 +101,18 @@ class GaussianMixture(SizedAnswers, DensityEstimator):
         self.device = device
 
     def predict(self, X: Any) -> Any:
-        """The likeliest component of each row, counted from 0."""
+        """The likeliest component of each row, counted from 0, or −1 for noise."""
         labels = self._per_row(lambda chunk: self._codes(chunk).argmax(1), self.to_batch(X))
-        return like(X, labels.numpy(), "component")
+        return like(X, labels.where(labels < self.n_components_, -1).numpy(), "component")
 
     def predict_proba(self, X: Any) -> Any:
         """The responsibilities p(z = k | x), which are also what `transform` gives."""
         shares = self._per_row(self._codes, self.to_batch(X))
         return like(X, shares.numpy(), self.get_feature_names_out())
+
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        names = super().get_feature_names_out()
+        return names if self.model_.decoder.noise is None else np.append(names, "noise")
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
         return self.fit(X, y, sample_weight).predict(X)
@@ -128,7 +136,12 @@ class GaussianMixture(SizedAnswers, DensityEstimator):
 
     @property
     def weights_(self) -> np.ndarray:
-        return self.model_.prior().probs.numpy(force=True)
+        return self.model_.prior().probs[: self.n_components_].numpy(force=True)
+
+    @property
+    def noise_weight_(self) -> float:
+        """The share that `weights_` leaves to the noise component; 0 without one."""
+        return self.model_.prior().probs[self.n_components_ :].sum().item()
 
     @property
     def continuous_columns_(self) -> list[Any]:
@@ -170,11 +183,13 @@ class GaussianMixture(SizedAnswers, DensityEstimator):
         # Some structures hold in just one set of units: the user's own, if they asked for it.
         named = "auto" not in self._named()
         units = self.schema_.scales if structure.depends_on_units and named else None
-        return Mixture(self.schema_.features, k, structure, units).to(self.device)
+        return Mixture(self.schema_.features, k, structure, units, self.noise).to(self.device)
 
     def _fit(self, batch: Batch) -> None:
         if not isinstance(self.tol, Real) or not 0 <= self.tol < inf:
             raise InputError(f"tol must be a number of at least 0, not {self.tol!r}.")
+        if not isinstance(self.noise, bool | np.bool_):
+            raise InputError(f"noise must be True or False, not {self.noise!r}.")
         choose(dict.fromkeys(CRITERIA), self.criterion, "criterion")
         rows, names = distinct(batch), self._covariances()
         shares = None if self.labels_init is None else label_shares(self.labels_init, batch)
@@ -274,7 +289,7 @@ class GaussianMixture(SizedAnswers, DensityEstimator):
         return scores
 
     def _codes(self, batch: Batch) -> Tensor:
-        shares = batch.values.new_empty(batch.n_rows, self.n_components_)
+        shares = batch.values.new_empty(batch.n_rows, self.model_.decoder.labels)
         for labels in enumerate_labels(self.model_, batch):
             shares[labels.rows] = labels.responsibilities.T
         return shares

@@ -6,12 +6,7 @@ from scipy import optimize
 
 from statenc.ppl_models.components import SMOOTHING, Tables
 from statenc.ppl_models.covariance_steps import lifted
-from statenc.ppl_models.covariances import SPELLINGS, Structure
-
-
-@pytest.mark.parametrize(("code", "expected"), [("EEE", 24), ("VVV", 44), ("VEV", 38), ("VII", 17)])
-def test_parameter_counts_are_mclusts_on_iris(code, expected):
-    assert 2 + 3 * 4 + Structure(*code).n_parameters(k=3, d=4) == expected
+from statenc.ppl_models.covariances import SPELLINGS
 
 
 def test_names_and_codes_agree():

@@ -15,10 +15,11 @@ from oracles.mixtures import (
     simulate,
 )
 from statenc.ppl_models import mixture
-from statenc.ppl_models.covariances import STRUCTURES
 from statenc.ppl_models.mixture import BayesEncoder
 
-structures = pytest.mark.parametrize("covariance", STRUCTURES)
+# One structure for each layout of the parameters; the others differ only in their M-steps.
+LAYOUTS = ["spherical", "diag", "tied", "full", "EII", "EEI"]
+structures = pytest.mark.parametrize("covariance", LAYOUTS)
 
 
 @pytest.fixture(autouse=True)
