@@ -139,14 +139,9 @@ def turned(axes: Tensor, spread: Tensor, shares: Tensor, variances: Tensor) -> T
     return axes.where(worse, axes @ turn)
 
 
-def floor_along(axes: Tensor, variances: Tensor, floor: Tensor) -> Tensor:
-    """Bounds g with D diag(g) Dᵀ ⪰ diag(floor), tightest on the axes of least variance.
-
-    They make diag(g) − Dᵀ diag(floor) D diagonally dominant, in units of those variances.
-    """
-    seen = composed(axes.mT, floor)
-    scale = variances.maximum(seen.diagonal(0, -2, -1)).sqrt()
-    return scale * (seen.abs() / scale[..., None, :]).sum(-1)
+def shortfall(axes: Tensor, variances: Tensor, floor: Tensor) -> Tensor:
+    """The least ρ_k with ρ_k D_k diag(v_k) D_kᵀ ⪰ diag(floor), as (..., K, 1)."""
+    return eigen(composed(axes.mT / variances.sqrt()[..., None], floor))[0][..., -1:]
 
 
 def loss(axes: Tensor, variances: Tensor, spread: Tensor, shares: Tensor) -> Tensor:

@@ -7,6 +7,8 @@ from torch import Tensor
 from . import covariance_steps as step
 from .errors import InputError, choose
 
+PADDINGS = 3  # rounds of a step towards the floor that has no closed form
+
 
 @dataclass(frozen=True)
 class Structure:
@@ -126,37 +128,49 @@ class Structure:
         return step.lifted(step.pooled(spread, shares) if self.shared else spread, floor)
 
     def _oriented(self, spread: Tensor, shares: Tensor, floor: Tensor, previous: Tensor) -> Tensor:
-        """A step in the axes D, and then one in the variances along them.
+        """A step in the axes D and then in the variances along them, taken again if too thin."""
+        start = step.common_axes(previous) if self.orientation == "E" else None
+        covariance = step.composed(*self._turn(spread, shares, _trace(previous), start))
+        low = step.breaks(covariance, floor).any(-1)
+        if low.any() and floor.any():
+            covariance[low] = self._floored(spread[low], shares[low], floor, previous[low])
+        return covariance
 
-        The floor has no exact update here. A step that breaks it is taken again under bounds that
-        imply it, and is kept only if that beats the previous covariances.
-        """
-        volume, free = _trace(previous), floor.new_zeros(len(floor))
-
-        def fitted(axes: Tensor, matrices: Tensor, least: Tensor = free) -> Tensor:
-            return self._variances(step.along(axes, matrices), shares, least, volume)
-
-        if self.orientation == "V":
+    def _turn(
+        self, spread: Tensor, shares: Tensor, volume: Tensor, axes: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
+        """Each component's own axes, or better common ones than `axes`, and the variances."""
+        if axes is None or self.orientation == "V":
             axes = step.eigen(spread)[1]
         else:
-            axes = step.common_axes(previous)
-            axes = step.turned(axes, spread, shares, fitted(axes, spread))
-        covariance = step.composed(axes, variances := fitted(axes, spread))
-        low = step.breaks(covariance, floor).any(-1)
-        if not (low.any() and floor.any()):
-            return covariance
-        variances = fitted(axes, spread, step.floor_along(axes, variances, floor))
-        # The previous covariances may have been extrapolated, out of the structure or the floor.
-        old_axes = (
-            step.eigen(previous)[1] if self.orientation == "V" else step.common_axes(previous)
-        )
-        old = fitted(old_axes, previous)
-        shortfall = step.relative(step.composed(old_axes, old), floor)[1]
-        old = old * shortfall.amax((-2, -1), keepdim=True).clamp(min=1)
-        keep = step.loss(old_axes, old, spread, shares) < step.loss(axes, variances, spread, shares)
-        keep, low = keep[..., None, None, None], low[..., None, None, None]
-        allowed = step.composed(old_axes, old).where(keep, step.composed(axes, variances))
-        return allowed.where(low, covariance)
+            axes = step.turned(axes, spread, shares, self._along(axes, spread, shares, volume))
+        return axes, self._along(axes, spread, shares, volume)
+
+    def _along(self, axes: Tensor, spread: Tensor, shares: Tensor, volume: Tensor) -> Tensor:
+        return self._variances(step.along(axes, spread), shares, spread.new_zeros(1), volume)
+
+    def _floored(self, spread: Tensor, shares: Tensor, floor: Tensor, previous: Tensor) -> Tensor:
+        """An allowed step, where the floor binds and there is no exact one.
+
+        Padding the spreads by what the fit lacks brings it near the floor, and scaling it does the
+        rest. It is kept only if it beats the previous covariances, once those are allowed too.
+        """
+        volume = _trace(previous)
+        start = step.eigen(previous)[1] if self.orientation == "V" else step.common_axes(previous)
+        old = self._along(start, previous, shares, volume)
+        old = old * step.shortfall(start, old, floor).amax(-2, keepdim=True).clamp(min=1)
+
+        padded = step.lifted(spread, floor)
+        axes, new = self._turn(padded, shares, volume, start)
+        for _ in range(PADDINGS):
+            fit = step.composed(axes, new)
+            padded = padded + step.lifted(fit, floor) - fit
+            axes, new = self._turn(padded, shares, volume, axes)
+        least = new * step.shortfall(axes, new, floor)
+        new = self._variances(step.along(axes, spread), shares, least, volume)
+
+        keep = step.loss(start, old, spread, shares) < step.loss(axes, new, spread, shares)
+        return step.composed(start, old).where(keep[:, None, None, None], step.composed(axes, new))
 
 
 CODES = "EII VII EEI VEI EVI VVI EEE VEE EVE VVE EEV VEV EVV VVV"

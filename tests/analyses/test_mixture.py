@@ -10,10 +10,9 @@ from sklearn.metrics import adjusted_rand_score
 
 import statenc
 from statenc import GaussianMixture, InputError
-from statenc.ppl_models.covariances import STRUCTURES
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
-structures = pytest.mark.parametrize("covariance", STRUCTURES)
+structures = pytest.mark.parametrize("covariance", ["full", "tied", "diag", "spherical"])
 
 
 def blobs(n=300, d=3, distance=3.0):

@@ -16,7 +16,7 @@ NUMBERS = ["x", "y"]
 @pytest.fixture(scope="module")
 def table():
     rng = np.random.default_rng(0)
-    groups = [rng.multivariate_normal(MEANS[k], SPREADS[k], (TRUTH == k).sum()) for k in (0, 1)]
+    groups = [rng.multivariate_normal(MEANS[k], SPREADS[k], (k == TRUTH).sum()) for k in (0, 1)]
     outliers = rng.uniform([-20, -200], [30, 250], (200, 2))
     table = pd.DataFrame(np.concatenate([*groups, outliers]), columns=NUMBERS)
     odds = np.array([0.9, 0.1, 0.6])[TRUTH]

@@ -60,7 +60,7 @@ def test_em_never_lowers_the_likelihood(covariance, features, k, blank, weighted
     assert np.diff(scores[1:]).min() > -1e-9
 
 
-@structures
+@pytest.mark.parametrize("covariance", ["full", "tied", "diag", "spherical"])
 def test_a_pass_with_blanks_and_weights_is_the_textbook_update(covariance):
     model = random_mixture(covariance=covariance)
     batch = simulate(random_mixture(seed=1), 40, blank=0.3, weighted=True)
