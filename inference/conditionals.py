@@ -12,7 +12,7 @@ from ..ppl_models.data import Batch
 from ..ppl_models.decoders import Cells
 from ..ppl_models.mixture import Mixture
 from ..ppl_models.story import Model, Posterior
-from .em import enumerate_labels
+from .em import responsibilities
 from .log_weights import pieces
 from .noise import RowNoise
 from .references import resample
@@ -40,17 +40,10 @@ def _particles(
         yield z, cells, cells.log_prob(x) + log_prior - proposal
 
 
-def _responsibilities(model: Mixture, batch: Batch) -> Tensor:
-    shares = batch.values.new_empty(model.decoder.labels, batch.n_rows)
-    for labels in enumerate_labels(model, batch):
-        shares[:, labels.rows] = labels.responsibilities
-    return shares
-
-
 def best_cells(model: Model, guide: Posterior, batch: Batch, seed: int) -> Tensor:
     """Each blank's conditional mean, or its likeliest category."""
     if isinstance(model, Mixture):
-        shares = _responsibilities(model, batch)
+        shares = responsibilities(model, batch)
         means = torch.einsum(
             "kn,knd->nd", shares, model.decoder.complete(*batch[:1], batch.observed)
         )
@@ -66,7 +59,7 @@ def best_cells(model: Model, guide: Posterior, batch: Batch, seed: int) -> Tenso
 def drawn_cells(model: Model, guide: Posterior, batch: Batch, draws: int) -> Tensor:
     """Completed rows, as (rows, draws, columns)."""
     if isinstance(model, Mixture):
-        labels = torch.multinomial(_responsibilities(model, batch).T, draws, replacement=True)
+        labels = torch.multinomial(responsibilities(model, batch).T, draws, replacement=True)
         rows = torch.arange(batch.n_rows)
         filled = (model.decoder.complete(batch.values, batch.observed, True) for _ in range(draws))
         return torch.stack([each[k, rows] for each, k in zip(filled, labels.T, strict=True)], 1)

@@ -98,6 +98,15 @@ def enumerate_labels(model: Mixture, batch: Batch) -> Iterator[Labels]:
 
 
 @torch.no_grad()
+def responsibilities(model: Mixture, batch: Batch) -> Tensor:
+    """p(z = k | x), as (labels, rows)."""
+    shares = batch.values.new_empty(model.decoder.labels, batch.n_rows)
+    for labels in enumerate_labels(model, batch):
+        shares[:, labels.rows] = labels.responsibilities
+    return shares
+
+
+@torch.no_grad()
 def expect(model: Mixture, source: Iterable[Batch]) -> Statistics:
     """The E-step: one pass over the rows."""
     total = None
@@ -130,10 +139,12 @@ def advance(
     until: int,
     tol: float,
     leap: bool = False,
+    strict: bool = False,
 ) -> list[Run]:
     """Run starts as one batch, each until it converges, fails or has made `until` passes.
 
     With `leap`, EM is accelerated. A pass that is spent on a leap repeats the score before it.
+    `strict` is the rule that `spurious` applies.
     """
     runs, active = list(runs), list(range(len(runs)))
     stack(model, runs)
@@ -144,7 +155,8 @@ def advance(
         statistics = expect(model, source)
         scores = (statistics.log_likelihood / statistics.counts.sum(-1)).tolist()
         going, gained = [], []
-        for place, (i, flaw) in enumerate(zip(active, _flaws(model, statistics), strict=True)):
+        flaws = _flaws(model, statistics, strict)
+        for place, (i, flaw) in enumerate(zip(active, flaws, strict=True)):
             gained.append(not flaw and scores[place] >= max(histories[i][-1:], default=-inf))
             if leaps.airborne or (leaps.landing and not gained[-1]):
                 histories[i] += histories[i][-1:]
@@ -175,6 +187,7 @@ def race(
     max_iter: int,
     tol: float,
     leap: bool = False,
+    strict: bool = False,
 ) -> Run:
     """The best of several starts. Heats double in length, and each drops the worse half.
 
@@ -187,7 +200,7 @@ def race(
         due = [r for r in runs[:width] if not (r.flaw or r.passes >= until or r.converged(tol))]
         if due:
             waiting = [run for run in runs if not any(run is other for other in due)]
-            runs = advance(model, due, source, until, tol, leap) + waiting
+            runs = advance(model, due, source, until, tol, leap, strict) + waiting
         elif width == 1:
             return runs[0]
         width, until = (width + 1) // 2, 2 * until
@@ -212,7 +225,7 @@ def settle(model: Mixture, run: Run, heaviest_first: bool = False) -> None:
         parameter.data = value[order] if heaviest_first and len(value) > 1 else value.clone()
 
 
-def _flaws(model: Mixture, statistics: Statistics) -> Iterator[str]:
+def _flaws(model: Mixture, statistics: Statistics, strict: bool) -> Iterator[str]:
     gaussians = model.decoder.gaussians
     if gaussians is None:
         yield from [""] * len(statistics.support)
@@ -221,7 +234,7 @@ def _flaws(model: Mixture, statistics: Statistics) -> Iterator[str]:
     broken = gaussians.singular() | ~statistics.log_likelihood.isfinite()
     k = model.decoder.k  # the noise may rest on any number of rows
     counts, support = statistics.counts[..., :k], statistics.support[..., :k]
-    chance = spurious(gaussians, counts, support)
+    chance = spurious(gaussians, counts, support, strict)
     checks = broken.tolist(), support.amin(-1).tolist(), chance.tolist()
     for singular, rows, sliver in zip(*checks, strict=True):
         if singular:
@@ -229,6 +242,6 @@ def _flaws(model: Mixture, statistics: Statistics) -> Iterator[str]:
         elif rows < needed - 0.5:
             yield f"a component rests on {rows:.0f} of the distinct rows, and needs {needed}"
         elif sliver:
-            yield "a component is spurious: a thin handful of rows inside another"
+            yield "a component is spurious: a handful of rows inside another"
         else:
             yield ""

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from ..ppl_models.data import Batch
 from ..ppl_models.mixture import Mixture
-from .em import FIRST_HEAT, Run, enumerate_labels, race, settle
+from .em import FIRST_HEAT, Run, race, responsibilities, settle
 from .partitions import Partitions
 from .starts import labelled, points
 
@@ -39,15 +39,15 @@ class Rows:
 class Search:
     """Fits of one model, which must come untrained, to some rows."""
 
-    def __init__(self, model: Mixture, rows: Rows) -> None:
-        self.model, self.rows, self.k = model, rows, model.decoder.k
+    def __init__(self, model: Mixture, rows: Rows, strict: bool = False) -> None:
+        self.model, self.rows, self.k, self.strict = model, rows, model.decoder.k, strict
         self._origin = Run({name: value.data.clone() for name, value in model.named_parameters()})
 
     def best(self, shares: Tensor, passes: int, tol: float) -> Run:
         """The winner of a race from these partitions."""
         settle(self.model, self._origin)
         runs = labelled(self.model, self.rows.batch, shares)
-        run = race(self.model, runs, [self.rows.batch], passes, tol, leap=tol > 0)
+        run = race(self.model, runs, [self.rows.batch], passes, tol, tol > 0, self.strict)
         each, fixed = work(self.model, self.rows)
         self.rows.spent += 2 * FIRST_HEAT * (len(runs) - 1) * each + run.passes * (each + fixed)
         return run
@@ -82,17 +82,8 @@ class Search:
         return min(max(int(budget / (2 * FIRST_HEAT * each)), least), most)
 
     def shares(self, run: Run) -> Tensor:
-        return responsibilities(self.model, run, self.rows.batch)[: self.k]
-
-
-@torch.no_grad()
-def responsibilities(model: Mixture, run: Run, batch: Batch) -> Tensor:
-    """p(z = k | x) under a run's parameters, as (K, rows)."""
-    settle(model, run)
-    shares = batch.values.new_empty(model.decoder.labels, batch.n_rows)
-    for labels in enumerate_labels(model, batch):
-        shares[:, labels.rows] = labels.responsibilities
-    return shares
+        settle(self.model, run)
+        return responsibilities(self.model, self.rows.batch)[: self.k]
 
 
 def work(model: Mixture, rows: Rows) -> tuple[float, float]:

@@ -17,13 +17,13 @@ from ..ppl_models.covariances import STRUCTURES
 from ..ppl_models.data import Batch
 from ..ppl_models.mixture import Mixture
 from .criteria import Folds, bic, overlap
-from .em import Run, race
+from .em import Run, race, responsibilities, settle
 from .progress import track
-from .search import ROUGH_PASSES, ROUGH_TOL, Rows, Search, responsibilities, work
+from .search import ROUGH_PASSES, ROUGH_TOL, Rows, Search, work
 from .starts import subsample
 
 USUAL, MOST = 10, 30  # components: the range widens from one to the other while the best is last
-PATIENCE = 3  # counts in a row that bring no improvement, before larger ones are given up
+PATIENCE = 3  # counts in a row that bring no improvement, before all but the leader give up
 CLOSE = 10.0  # a gap in the criterion that a better optimum may well close
 FINALISTS = 3
 TRIAL_PASSES = 4  # on all rows of a large table, before one finalist goes on alone
@@ -121,8 +121,10 @@ class Sweep:
     def _survivors(self, live: list[str], k: int) -> list[str]:
         """The structures, best first, that may yet win with more than `k` components."""
         best, spent = self._ranked()[0], self._sample.spent / BUDGET
-        if k - best.k >= PATIENCE + (k < 6) or (k >= USUAL and (best.k < k - 1 or spent > 1.5)):
+        if k >= USUAL and (best.k < k - 1 or spent > 1.5):
             return []
+        if k - best.k >= PATIENCE:  # while it is cheap, the leader looks beyond a plateau
+            live = live[: int(spent < 0.5)]
 
         def hopeful(name: str) -> bool:
             if (trial := self._tried.get((name, k))) and trial.search is None:
@@ -141,10 +143,10 @@ class Sweep:
         model = self.build(name, k)
         trial = Trial(name, None, k, model.n_parameters, flaw=self._obstacle(model))
         if not trial.flaw:
-            search = Search(model, self._sample)
+            search = Search(model, self._sample, strict=self.counts is None or len(self.counts) > 1)
             if self.start is not None:
                 run = self.start(model)
-                run = self._race(model, run, self._sample, self._passes(model, self._sample))
+                run = self._race(search, run, self._sample, self._passes(model, self._sample))
             else:
                 run = search.best(self._starts(search, name, leading), *self._effort(model))
             trial = self._scored(replace(trial, search=search), run, self._sample)
@@ -197,13 +199,13 @@ class Sweep:
         if trial.flaw or trial.search is None or trial.run is None:
             return trial
         run = trial.run if trial.rows == self.batch.n_rows else Run(trial.run.parameters)
-        passes = self._passes(model := trial.search.model, self._all)
-        run = self._race(model, run, self._all, min(passes, limit or passes))
+        passes = self._passes(trial.search.model, self._all)
+        run = self._race(trial.search, run, self._all, min(passes, limit or passes))
         return self._scored(trial, run, self._all)
 
-    def _race(self, model: Mixture, run: Run, rows: Rows, passes: int) -> Run:
+    def _race(self, search: Search, run: Run, rows: Rows, passes: int) -> Run:
         plain = self.tol == 0 or bool(self.start and self.max_iter)
-        return race(model, [run], [rows.batch], passes, self.tol, leap=not plain)
+        return race(search.model, [run], [rows.batch], passes, self.tol, not plain, search.strict)
 
     def _effort(self, model: Mixture) -> tuple[int, float]:
         """The passes and the tolerance of a race among starts."""
@@ -234,7 +236,8 @@ class Sweep:
         if self.criterion == "bic":
             return replace(trial, score=trial.bic)
         if self.criterion == "icl":
-            shares = responsibilities(trial.search.model, trial.run, batch)
+            settle(trial.search.model, trial.run)
+            shares = responsibilities(trial.search.model, batch)
             return replace(trial, score=trial.bic + 2 * n * overlap(shares, batch.counts))
         if trial.score < inf:
             return trial

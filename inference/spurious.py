@@ -10,10 +10,12 @@ APART = 4.0  # standard deviations beyond a component's typical radius, √d
 
 
 @torch.no_grad()
-def spurious(gaussians: Gaussians, counts: Tensor, support: Tensor) -> Tensor:
+def spurious(gaussians: Gaussians, counts: Tensor, support: Tensor, strict: bool) -> Tensor:
     """For each start, whether a component is a handful of rows, thin, and inside another.
 
-    A real group may be any two of those. Only ratios of variances enter, so units do not.
+    If `strict`, it need not be thin: a criterion undercharges a covariance that so few rows
+    determine, so such a component is no evidence for one more group. Only ratios of variances
+    enter, so units do not.
     """
     shares = counts / counts.sum(-1, keepdim=True)
     rows = support.maximum(shares * support.sum(-1, keepdim=True))
@@ -31,4 +33,4 @@ def spurious(gaussians: Gaussians, counts: Tensor, support: Tensor) -> Tensor:
     pooled = shares[:, None] @ covariance.flatten(2)
     thin = (precision.flatten(2) * pooled).sum(-1) > THIN * gaussians.d
     inside = ((distances < (gaussians.d**0.5 + APART) ** 2) & ~few[..., None]).any(1)
-    return (few & thin & inside).any(-1)
+    return (few & (thin | strict) & inside).any(-1)

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from ...inference.criteria import CRITERIA, bic
-from ...inference.em import Run, enumerate_labels, settle
+from ...inference.em import Run, enumerate_labels, responsibilities, settle
 from ...inference.selection import Sweep, Trial
 from ...inference.starts import distinct, given, labelled
 from ...ppl_models.components import Tables
@@ -289,10 +289,7 @@ class GaussianMixture(SizedAnswers, DensityEstimator):
         return scores
 
     def _codes(self, batch: Batch) -> Tensor:
-        shares = batch.values.new_empty(batch.n_rows, self.model_.decoder.labels)
-        for labels in enumerate_labels(self.model_, batch):
-            shares[labels.rows] = labels.responsibilities.T
-        return shares
+        return responsibilities(self.model_, batch).T.contiguous()
 
     def _decode(self, codes: Tensor) -> Tensor:
         return self.model_.decoder.typical(codes)

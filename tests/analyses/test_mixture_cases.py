@@ -61,6 +61,8 @@ def test_spikes_do_not_win(case, name, covariance):
     table, _, right = case(name)
     fit = GaussianMixture(covariance_type=covariance, random_state=0).fit(table)
     assert fit.n_components_ == right["best_k"]
+    assert fit.bic(table) < right["bic"] + 0.01
+    assert fit.score_samples(table).sum() < right["loglik"] + 0.01
     assert fit.selection_["log_likelihood"].max() < right.get("grid_loglik_ceiling", np.inf)
 
 
@@ -84,11 +86,12 @@ def test_a_constant_column_comes_back_in_samples(case):
 def test_a_wide_table_gets_a_structure_that_its_rows_support(case, cases):
     table, k, right = case("wide_table")
     fit = GaussianMixture(random_state=0).fit(table)
+    assert fit.n_components_ == k
     score = fit.score(pd.read_csv(cases / "wide_table.test.csv"))
     assert (
         right["heldout_loglik_per_row"] - 0.5 < score < right["heldout_loglik_per_row_true_model"]
     )
-    full = fit.selection_.set_index("covariance_type").loc["full"]
+    full = fit.selection_.set_index(["covariance_type", "n_components"]).loc["full", 1]
     assert full["status"] == "rejected"
     assert "61 distinct rows" in full["reason"]
     with pytest.raises(InputError, match="122 distinct rows, and there are 40"):
