@@ -23,6 +23,7 @@ from .search import ROUGH_PASSES, ROUGH_TOL, Rows, Search, work
 from .starts import subsample
 
 USUAL, MOST = 10, 30  # components: the range widens from one to the other while the best is last
+HANDFUL = 5  # the range stops at one component for this many rows
 PATIENCE = 3  # counts in a row that bring no improvement, before all but the leader give up
 CLOSE = 10.0  # a gap in the criterion that a better optimum may well close
 FINALISTS = 3
@@ -105,7 +106,8 @@ class Sweep:
 
     def _climb(self) -> None:
         """Try ever more components while that may pay, then every structure at the best count."""
-        counts = self.counts or range(1, min(MOST, self.batch.n_rows) + 1)
+        rows = max(self.batch.n_rows, int(self.batch.counts.sum()))
+        counts = self.counts or range(1, min(MOST, self.batch.n_rows, rows // HANDFUL or 1) + 1)
         live = list(self.covariances)
         for k in track(counts, "Mixtures", len(counts)):
             for place, name in enumerate(live):

@@ -13,16 +13,17 @@ APART = 4.0  # standard deviations beyond a component's typical radius, √d
 def spurious(gaussians: Gaussians, counts: Tensor, support: Tensor, strict: bool) -> Tensor:
     """For each start, whether a component is a handful of rows, thin, and inside another.
 
-    If `strict`, it need not be thin: a criterion undercharges a covariance that so few rows
+    If `strict`, it need not be thin: a criterion undercharges parameters that so few rows
     determine, so such a component is no evidence for one more group. Only ratios of variances
     enter, so units do not.
     """
     shares = counts / counts.sum(-1, keepdim=True)
     rows = support.maximum(shares * support.sum(-1, keepdim=True))
     few = rows < 2 * gaussians.structure.rows_each(gaussians.d) + 2
-    if gaussians.structure.shared or not few.any():
+    if not few.any():
         return torch.zeros_like(few[:, 0])
     mean, covariance = gaussians.mean, gaussians.covariance
+    covariance = covariance.expand(*few.shape, *covariance.shape[2:])
     gaps = mean[:, None] - mean[:, :, None]  # (starts, host, guest, d)
     if gaussians.structure.diagonal:
         precision = 1 / covariance

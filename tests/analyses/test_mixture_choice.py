@@ -29,6 +29,10 @@ def test_the_range_widens_while_the_best_is_at_its_edge():
     assert fit.selection_["n_components"].max() > 12
 
 
+def test_a_few_rows_of_noise_do_not_get_a_component_each():
+    assert GaussianMixture(random_state=0).fit(groups([(0, 0)], 8)[0]).n_components_ == 1
+
+
 def test_icl_joins_the_overlapping_groups_that_bic_tells_apart():
     X, _ = groups([[0], [2.6], [20]], 500)
     by_bic, by_icl = (
