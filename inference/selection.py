@@ -145,7 +145,9 @@ class Sweep:
         model = self.build(name, k)
         trial = Trial(name, None, k, model.n_parameters, flaw=self._obstacle(model))
         if not trial.flaw:
-            search = Search(model, self._sample, strict=self.counts is None or len(self.counts) > 1)
+            choosing = self.counts is None or len(self.counts) > 1
+            # A handful of a subsample's rows stands for many more.
+            search = Search(model, self._sample, strict=choosing and self._sample is self._all)
             if self.start is not None:
                 run = self.start(model)
                 run = self._race(search, run, self._sample, self._passes(model, self._sample))
@@ -217,7 +219,7 @@ class Sweep:
         return min(passes, ROUGH_PASSES), max(self.tol, 10 * ROUGH_TOL)
 
     def _passes(self, model: Mixture, rows: Rows) -> int:
-        budget = BUDGET * 2 if self._alone else BUDGET / 3
+        budget = BUDGET * (2 if self._alone else 1 / 3 if self._sample is self._all else 1)
         return self.max_iter or min(max(int(budget / sum(work(model, rows))), 30), 1000)
 
     def _scored(self, trial: Trial, run: Run, rows: Rows) -> Trial:
