@@ -1,7 +1,8 @@
 """The whole job: a table in, and a folder of fitted models with their report out."""
 
+import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
@@ -11,31 +12,40 @@ import numpy as np
 import pandas as pd
 from sklearn.base import clone
 
-from ..ppl_models.errors import InputError
+from ..inference.progress import check_time, seconds_left, time_limit
+from ..ppl_models.errors import InputError, number
 from .compare_guides import GuideComparison, compare_guides
-from .compare_models import ModelComparison
-from .estimators.base import Estimator, device_from, seed_from
+from .compare_models import Models, fit_alike, named_estimators, with_baseline
+from .estimators.base import device_from, seed_from
+from .estimators.density import DensityEstimator
 from .estimators.vae import VAE
-from .families import FAMILIES, new_estimator
+from .families import BASELINE, FAMILIES
 from .journal import Journal
+from .ranking import ModelComparison
 from .report.build import Report, write_report
 from .report.subject import Subject, digest
-from .split import choose_columns, find_types, held_out
+from .split import choose_columns, find_types
 from .tables.folders import check_target, replacing
 from .tables.frames import as_frame
 from .tables.read import read_table
 from .tables.schema import Schema
 from .tables.write import write_csv
 
+RECOMMENDED = "recommended"
+# Under a budget, each stage may take this share of the time that is left when it starts.
+FITTING, FOLDS, GUIDES, REFITTING = 0.45, 0.25, 0.4, 0.2
+RESERVE = 2.0  # seconds, for the step that is running and for writing the folder
+
 
 @dataclass(frozen=True, repr=False)
 class Analysis(Report):
     """What `analyze` wrote, with the fitted objects behind it."""
 
-    models: dict[str, Estimator]
+    models: dict[str, Any]  # as they were measured
+    recommended: Any  # the recommended one, refitted to all rows; None if there was no time
     ranking: ModelComparison | None
     guides: GuideComparison | None
-    held_out: np.ndarray  # for each row of the table, whether it was kept for testing
+    held_out: np.ndarray  # for each row of the table, whether `models` were tested on it
 
 
 def analyze(
@@ -46,9 +56,12 @@ def analyze(
     exclude: Any = None,
     random_state: Any = 0,
     *,
+    group: Any = None,
+    time: Any = None,
+    budget: float | None = None,
     column_types: Mapping[Any, str] | None = None,
-    models: Sequence[str] | Mapping[str, Estimator] = tuple(FAMILIES),
-    guides: Mapping[str, Any] | None = None,
+    models: Models = tuple(FAMILIES),
+    guides: Mapping[str, Any] | bool = True,
     device: str = "cpu",
     title: str | None = None,
     command: str | None = None,
@@ -57,74 +70,117 @@ def analyze(
 
     label         a column, or one value for each row; it colours plots and is never fitted
     columns       the columns to fit, if not all; `exclude` names those to leave out
+    group, time   a column whose rows stay together; one by which the latest rows are held out
+    budget        seconds; fits are cut short and steps are skipped to keep within it
     column_types  overrides of the inferred types, by column
     models        names of families, or estimators by name; a fitted one is used as it is
-    guides        arguments for `compare_guides` on the VAE, which must then succeed
+    guides        whether to compare guides, or arguments for a comparison that must succeed
     title         what the report calls the data; `command` is how it says to repeat the run
     """
-    check_target(out, "analysis")
-    device_from(device)
-    seed, estimators = seed_from(random_state), _estimators(models)
-    source = str(table) if isinstance(table, str | PathLike) else None
-    frame = (read_table(source) if source else as_frame(table)).reset_index(drop=True)
-    chosen = choose_columns(frame, label, columns, exclude)
-    is_test = held_out(chosen.frame, seed)
-    train, test = chosen.frame[~is_test], chosen.frame[is_test]
-    given = [model.schema_ for model in estimators.values() if hasattr(model, "schema_")]
-    schema = given[0] if given else Schema.infer(train, find_types(train, column_types))
+    seconds = math.inf if budget is None else number(budget, "budget", positive=True)
+    with time_limit(0.95 * seconds - RESERVE):
+        check_target(out, "analysis")
+        device_from(device)
+        seed, estimators = seed_from(random_state), _estimators(models, device)
+        source = str(table) if isinstance(table, str | PathLike) else None
+        frame = (read_table(source) if source else as_frame(table)).reset_index(drop=True)
+        chosen = choose_columns(frame, label, columns, exclude, group, time)
+        rows, split, journal = chosen.frame, chosen.split(seed), Journal()
+        train, test = rows[split.folds != 0], rows[split.folds == 0]
+        given = any(hasattr(model, "schema_") for model in estimators.values())
+        fitted = _fit(estimators, train, test, column_types, seed, journal)
+
+        asked = {"label": label, "columns": columns, "exclude": exclude, "random_state": seed}
+        asked |= {"group": group, "time": time, "budget": budget, "column_types": column_types}
+        subject = Subject(
+            title=title or (Path(source).name if source else "a table"),
+            command=command or _call(source, out, asked, models),
+            data_sha256=digest(frame),
+            models=fitted,
+            test=test,
+            train=None if given else train,
+            split=split,
+            labels=None if chosen.labels is None else chosen.labels[test.index],
+            left_out=chosen.left_out,
+            seed=seed,
+            journal=journal,
+            fitted_elsewhere=given,
+        )
+        ranked = {n: estimators[n] for n, m in fitted.items() if isinstance(m, DensityEstimator)}
+        if not given and len(ranked) > 1 and not isinstance(guides, Mapping):
+            with journal.step("Cross-validating", FOLDS):
+                folds = []
+                for k in range(1, split.count):
+                    fold = fit_alike(ranked, rows[split.folds != k], column_types, seed)
+                    check_time()  # a fit that was cut short would be ranked unfairly
+                    folds.append((fold, rows[split.folds == k]))
+                subject = replace(subject, other_folds=folds)
+        subject = replace(subject, guides=_guides(subject, train, guides))
+        recommended = None
+        if not given and subject.ranking:
+            with journal.step(f"Refitting {subject.leader} to all rows", REFITTING):
+                refit = {RECOMMENDED: estimators[subject.leader]}
+                recommended = fit_alike(refit, rows, column_types, seed)[RECOMMENDED]
+
+        with replacing(out, "analysis") as folder:
+            for name, model in fitted.items() if not given else []:
+                with journal.step(f"Calibrating {name}", 0.05):
+                    model.calibrate(subject.scored)
+            for name, model in (fitted | {RECOMMENDED: recommended}).items():
+                if model is not None:
+                    with journal.step(f"Saving {name}"):
+                        model.save(folder / "models" / name)
+            sides = {"side": np.where(split.folds == 0, "test", "train"), "fold": split.folds}
+            write_csv(pd.DataFrame(sides).rename_axis("row"), folder / "tables" / "split.csv", True)
+            summary = write_report(subject, folder)
+    found = fitted, recommended, subject.ranking, subject.guides, split.folds == 0
+    return Analysis(Path(out), summary, *found)
+
+
+def _estimators(models: Models, device: str) -> dict[str, Any]:
+    estimators = named_estimators(models)
+    for name in estimators:
+        if not re.fullmatch(r"\w[\w-]*", name) or name == RECOMMENDED:
+            raise InputError(f"{name!r} cannot name a model's folder; use other letters or digits.")
+    if any(hasattr(model, "schema_") for model in estimators.values()):
+        return estimators
+    return {n: model.set_params(device=device) for n, model in with_baseline(estimators).items()}
+
+
+def _fit(
+    estimators: Mapping[str, Any], train: Any, test: Any, types: Any, seed: int, journal: Journal
+) -> dict[str, Any]:
+    """Fit what is not yet fitted, with one typing. A model that fails is left out."""
+    fitted = {name: model for name, model in estimators.items() if hasattr(model, "schema_")}
+    schemas = [model.schema_ for model in fitted.values()]
+    schema = schemas[0] if schemas else Schema.infer(train, find_types(train, types))
     schema.encode(test)  # a bad cell among the held-out rows is refused before any fit
-
-    journal, fitted = Journal(), dict[str, Any]()
-    for name, estimator in estimators.items():
-        with journal.step(f"Fitting {name}"):
-            if not hasattr(estimator, "schema_"):
-                estimator.set_params(column_types=schema, random_state=seed, device=device)
-                estimator.fit(train)
-            fitted[name] = estimator
-    if not fitted:
-        raise next(iter(journal.errors.values()))
-
-    asked = {"label": label, "columns": columns, "exclude": exclude, "column_types": column_types}
-    subject = Subject(
-        title=title or (Path(source).name if source else "a table"),
-        command=command or _call(source, out, asked | {"random_state": seed}, models),
-        data_sha256=digest(frame),
-        models=fitted,
-        test=test,
-        train=None if given else train,
-        labels=None if chosen.labels is None else chosen.labels[is_test],
-        left_out=chosen.left_out,
-        seed=seed,
-        journal=journal,
-        fitted_elsewhere=bool(given),
-    )
-    if vae := next((m for m in fitted.values() if guides or isinstance(m, VAE)), None):
-        with journal.step("Comparing guides"):
-            found = compare_guides(vae, train, subject.diagnosed, **(guides or {}))
-            subject = replace(subject, guides=found)
-        if guides and subject.guides is None:
-            raise journal.errors["Comparing guides"]
-
-    with replacing(out, "analysis") as folder:
-        for name, model in fitted.items():
-            with journal.step(f"Saving {name}"):
-                (model if given else model.calibrate(subject.scored)).save(folder / "models" / name)
-        sides = pd.Series(np.where(is_test, "test", "train"), name="side").rename_axis("row")
-        write_csv(sides, folder / "tables" / "split.csv", index=True)
-        summary = write_report(subject, folder)
-    return Analysis(Path(out), summary, fitted, subject.ranking, subject.guides, is_test)
+    waiting = [name for name in estimators if name not in fitted]
+    with time_limit(FITTING * seconds_left()):
+        for place, name in enumerate(waiting):
+            with journal.step(f"Fitting {name}", 1 / max(1, len(waiting) - place - 1)):
+                model = clone(estimators[name]).set_params(column_types=schema, random_state=seed)
+                fitted[name] = model.fit(train)
+    if not fitted.keys() - {BASELINE} and (journal.errors or not fitted):
+        raise next(
+            iter(journal.errors.values()), InputError("No model fits in this budget; raise it.")
+        )
+    return fitted
 
 
-def _estimators(models: Sequence[str] | Mapping[str, Estimator]) -> dict[str, Estimator]:
-    if not models:
-        raise InputError(f"There is no model to fit; choose from {', '.join(FAMILIES)}.")
-    if not isinstance(models, Mapping):
-        names = [models] if isinstance(models, str) else models
-        return {name: new_estimator(name) for name in names}
-    for name in models:
-        if not re.fullmatch(r"\w[\w-]*", str(name)):
-            raise InputError(f"{name!r} cannot name a model's folder; use letters, digits and -.")
-    return {str(name): m if hasattr(m, "schema_") else clone(m) for name, m in models.items()}
+def _guides(
+    subject: Subject, train: Any, asked: Mapping[str, Any] | bool
+) -> GuideComparison | None:
+    demanded, step = isinstance(asked, Mapping), "Comparing guides"
+    for model in subject.models.values():
+        if demanded or (asked and isinstance(model, VAE)):
+            with subject.journal.step(step, GUIDES):
+                settings: Any = asked if demanded else {}
+                return compare_guides(model, train, subject.diagnosed, **settings)  # type: ignore[arg-type]
+            if demanded and step in subject.journal.errors:
+                raise subject.journal.errors[step]
+            break
+    return None
 
 
 def _call(source: str | None, out: Any, asked: dict[str, Any], models: Any) -> str:

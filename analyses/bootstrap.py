@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from ..inference.em import Run, race, settle
 from ..inference.isolation import isolated
-from ..inference.progress import track
+from ..inference.progress import check_time, track
 from ..inference.starts import clustered, subsample
 from ..ppl_models.data import Batch
 from ..ppl_models.errors import FitError, InputError, number, whole
@@ -46,6 +46,7 @@ def bootstrap(
     values, overlaps, covariances = [], [], []
     with isolated(seed_from(random_state)):
         for _ in track(range(whole(refits, "refits", 2)), "Bootstrap"):
+            check_time()
             if (refit := _refit(mixture, batch)) is None:
                 continue
             found = refit._per_row(refit._codes, batch).numpy()

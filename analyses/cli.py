@@ -1,5 +1,6 @@
 """The command line. Each command imports what it needs, so that `--help` is quick."""
 
+import math
 import shlex
 import sys
 import warnings
@@ -21,6 +22,7 @@ from .cli_options import (
     Keep,
     Label,
     Model,
+    Plan,
     Seed,
     Settings,
     listed,
@@ -31,6 +33,8 @@ from .families import FAMILIES
 
 if TYPE_CHECKING:
     import pandas as pd
+
+EXIT_SECONDS = 3.0  # kept from a budget, for writing the folder and leaving
 
 app = Typer(
     add_completion=False,
@@ -65,31 +69,28 @@ def analyze(
     out: Folder,
     columns: Columns,
     data: Data,
-    models: Annotated[str, Option(help="The families to fit.", metavar="A,B")] = ",".join(FAMILIES),
+    plan: Plan,
     seed: Seed = 0,
     device: Device = "cpu",
 ) -> None:
     """Fit every family, compare them, and write a report."""
-    from .tables.folders import check_target
+    _analyze(context, out, columns, data, random_state=seed, device=device, **plan.arguments())
 
-    check_target(out, "analysis")
-    types, frame = columns.types(), data.read()
 
-    from .analyze import analyze
-
-    with progress_bars():
-        result = analyze(
-            frame,
-            out,
-            **columns.selection(frame),
-            random_state=seed,
-            column_types=types,
-            models=listed(models) or (),
-            device=device,
-            title=data.path.name,
-            command=context.obj,
-        )
-    say(result)
+@app.command()
+@with_groups
+def compare_models(
+    context: Context,
+    out: Folder,
+    columns: Columns,
+    data: Data,
+    plan: Plan,
+    seed: Seed = 0,
+    device: Device = "cpu",
+) -> None:
+    """Rank the families on held-out rows, without comparing guides."""
+    arguments = plan.arguments() | {"guides": False}
+    _analyze(context, out, columns, data, random_state=seed, device=device, **arguments)
 
 
 @app.command()
@@ -148,30 +149,13 @@ def compare_guides(
     device: Device = "cpu",
 ) -> None:
     """Fit guides to one frozen VAE, and say whether its own is good enough."""
-    from .tables.folders import check_target
-
-    check_target(out, "analysis")
     if saved and (settings != Settings() or columns.type):
         raise InputError("A saved model has its own settings and types; drop them, or --from.")
-    vae = _load(saved, device) if saved else settings.estimator("vae")
-    types, frame = columns.types(), data.read()
-
-    from .analyze import analyze
-
-    with progress_bars():
-        result = analyze(
-            frame,
-            out,
-            **columns.selection(frame),
-            random_state=seed,
-            column_types=types,
-            models={"vae": vae},
-            guides={"guides": listed(guides), "repeats": repeats, "retrain": retrain},
-            device=device,
-            title=data.path.name,
-            command=context.obj,
-        )
-    say(result)
+    models = {"vae": _load(saved, device) if saved else settings.estimator("vae")}
+    asked = {"guides": listed(guides), "repeats": repeats, "retrain": retrain}
+    _analyze(
+        context, out, columns, data, random_state=seed, device=device, models=models, guides=asked
+    )
 
 
 @app.command()
@@ -293,6 +277,22 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except InputError as error:
         print(error, file=sys.stderr)
         raise SystemExit(2) from None
+
+
+def _analyze(context: Context, out: Path, columns: Columns, data: Data, **arguments: Any) -> None:
+    from ..inference.progress import time_limit
+    from .tables.folders import check_target
+
+    # A budget counts from the start of the program, and its imports take some seconds.
+    with time_limit(0.95 * (arguments.get("budget") or math.inf) - EXIT_SECONDS), progress_bars():
+        check_target(out, "analysis")
+        types, frame = columns.types(), data.read()
+
+        from .analyze import analyze
+
+        about: Any = {"title": data.path.name, "command": context.obj, "column_types": types}
+        result = analyze(frame, out, **columns.selection(frame), **about, **arguments)
+    say(result)
 
 
 def _load(model: Path, device: str) -> Any:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from ..ppl_models.errors import InputError, choose
-from .families import new_estimator
+from .families import FAMILIES, new_estimator
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -94,6 +94,19 @@ class Columns:
 
 
 @dataclass(frozen=True)
+class Plan:
+    """What to compare, on which split, and for how long."""
+
+    models: Annotated[str, Option(help="The families to fit.", metavar="A,B")] = ",".join(FAMILIES)
+    group: Annotated[str | None, _option("Keep each group's rows on one side.", "COL")] = None
+    time: Annotated[str | None, _option("Hold out the latest rows by this column.", "COL")] = None
+    budget: Annotated[float | None, _option("Finish within this time.", "SECONDS")] = None
+
+    def arguments(self) -> dict[str, Any]:
+        return asdict(self) | {"models": listed(self.models)}
+
+
+@dataclass(frozen=True)
 class Settings:
     """An estimator's settings. Those that are not given keep its defaults."""
 
@@ -101,6 +114,11 @@ class Settings:
     covariance: Annotated[
         str | None, _option("gmm: a structure, such as full or diag.", "NAME")
     ] = None
+    criterion: Annotated[str | None, _option("gmm: bic, icl or held-out.", "NAME")] = None
+    noise: Annotated[bool | None, Option("--noise", help="gmm: add a component for outliers.")] = (
+        None
+    )
+    rotation: Annotated[str | None, _option("factor: varimax or quartimax.", "NAME")] = None
     guide: Annotated[str | None, _option("vae: a guide, such as full-rank or flow.", "NAME")] = None
     prior: Annotated[str | None, _option("vae: the prior, normal or mixture.", "NAME")] = None
     clusters: Annotated[int | None, _option("vae: components of a mixture prior.", "N")] = None
@@ -127,7 +145,9 @@ class Settings:
         for option, value in asdict(self).items():
             if value is None:
                 continue
-            if PARAMETERS.get(option, option) not in known:
+            if PARAMETERS.get(option, option) not in known or (
+                option == "noise" and family != "gmm"
+            ):
                 own = [_flag(o) for o in asdict(self) if PARAMETERS.get(o, o) in known]
                 raise InputError(
                     f"The model {family} has no {_flag(option)}; it takes {', '.join(own)}."
@@ -183,7 +203,6 @@ def pairs(given: list[str] | None, flag: str, example: str) -> dict[str, str]:
 
 def _parts() -> dict[str, Any]:
     from ..inference.objectives import OBJECTIVES
-    from ..ppl_models.covariances import SPELLINGS
     from ..ppl_models.guides import GUIDES
     from ..ppl_models.likelihoods import LIKELIHOODS
     from ..ppl_models.networks import NETWORKS
@@ -191,7 +210,6 @@ def _parts() -> dict[str, Any]:
     from ..ppl_models.priors import PRIORS
 
     return {
-        "covariance": SPELLINGS,
         "guide": GUIDES,
         "prior": PRIORS,
         "objective": OBJECTIVES,

@@ -12,7 +12,7 @@ import pandas as pd
 from sklearn.base import clone
 from sklearn.utils.validation import check_is_fitted
 
-from ..inference.progress import track
+from ..inference.progress import check_time, track
 from ..inference.psis import FEWEST_DRAWS
 from ..ppl_models.errors import FitError, InputError, whole
 from .estimators.vae import VAE, guide_settings
@@ -153,6 +153,7 @@ def _run(
                 other = vae.with_guide(guide, train, epochs, seed)
                 seconds[name] = time.perf_counter() - start
                 studies[name] = bench.study(other, seed)
+            check_time()  # guides are compared at the same budget, or not at all
         except FitError as error:
             seconds[name], failures[name] = time.perf_counter() - start, str(error)
     found |= bench.gaps(studies)

@@ -1,123 +1,164 @@
 """Which model gives new rows the most probability?"""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-from html import escape
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.utils.validation import check_is_fitted
+from sklearn.base import clone
 
-from ..inference.progress import track
+from ..inference.ais import anneal
+from ..inference.isolation import isolated
+from ..inference.progress import OutOfTime, track
 from ..ppl_models.errors import InputError
-from .estimators.base import Estimator
+from ..ppl_models.sizes import matrix_columns
+from .estimators.answers import Answers
+from .estimators.base import seed_from
 from .estimators.density import DensityEstimator
+from .families import BASELINE, FAMILIES, new_estimator
+from .ranking import ModelComparison, rank
+from .split import choose_columns, find_types
 from .tables.frames import as_frame
+from .tables.schema import Schema
 
-CLEAR = 2.0  # a difference of more standard errors than this is not a tie
-
-
-@dataclass(frozen=True, repr=False)
-class ModelComparison:
-    """Held-out log p(x), in nats per row and in the data's own units; higher is better."""
-
-    table: pd.DataFrame  # by model, best first; each `difference` is from the best
-    rows: pd.DataFrame  # log p(x) by row and model
-    left_out: tuple[str, ...] = ()  # autoencoders, which give no bound on log p(x)
-
-    @property
-    def verdict(self) -> str:
-        best, rest = self.table.index[0], self.table.iloc[1:]
-        behind = (rest.difference < -CLEAR * rest.difference_se) | np.isneginf(rest.difference)
-        if rest.empty:
-            score = self.table.log_evidence.iloc[0]
-            bound = "at least " if self.table.lower_bound.iloc[0] else ""
-            said = f"{best} gives the held-out rows a log p(x) of {bound}{score:.2f} nats per row."
-        elif behind.all():
-            lead, error = -rest.difference.iloc[0], rest.difference_se.iloc[0]
-            said = (
-                f"{best} predicts the held-out rows best, {lead:.2f} nats per row "
-                f"(standard error {error:.2f}) ahead of {rest.index[0]}."
-            )
-        else:
-            said = (
-                f"{best} scores highest, but these rows cannot tell it from "
-                f"{listed(rest.index[~behind])}: the lead is within {CLEAR:g} standard errors."
-            )
-        if rest.lower_bound.any():
-            bounded = listed(rest.index[rest.lower_bound])
-            said += f" The score of {bounded} is a lower bound, so its true place may be higher."
-        if self.left_out:
-            said += f" Autoencoders give no log p(x), which leaves out {listed(self.left_out)}."
-        return said
-
-    def __repr__(self) -> str:
-        return f"{self.table.round(3)}\n\n{self.verdict}"
-
-    def _repr_html_(self) -> str:
-        return f"{self.table.round(3).to_html()}<p>{escape(self.verdict)}</p>"
+Models = Sequence[str] | Mapping[str, Any]
+HIDDEN_CELLS = 100_000  # the most that the ranking by hidden cells looks at, in one fold
+SLACK_ROWS, SLACK_TEMPERATURES = 30, 200
 
 
-def compare_models(models: Mapping[str, Estimator], test: Any) -> ModelComparison:
-    """Rank fitted models by log p(x) on rows that none of them has seen.
+def compare_models(
+    models: Models,
+    test: Any,
+    *,
+    group: Any = None,
+    time: Any = None,
+    column_types: Mapping[Any, str] | None = None,
+    random_state: Any = 0,
+) -> ModelComparison:
+    """Rank models by log p(x) on rows that none of them has seen, and by error on hidden cells.
 
-    All models score the same rows, so the standard error of a difference is a paired one.
+    Fitted models, given by name, are scored on `test`. Unfitted ones, or names of families, are
+    joined by a baseline of independent columns and fitted here, to a split of that table.
+
+    group  a column whose rows stay together on one side of the split
+    time   a column by which the latest rows are held out
     """
-    if not isinstance(models, Mapping) or not all(
-        isinstance(m, Estimator) for m in models.values()
-    ):
-        raise InputError("Give fitted statenc models by name, as in {'vae': vae, 'gmm': gmm}.")
-    ranked = {name: m for name, m in models.items() if isinstance(m, DensityEstimator)}
-    if not ranked:
+    estimators, frame = named_estimators(models), as_frame(test)
+    fitted = [hasattr(model, "schema_") for model in estimators.values()]
+    if any(fitted) and not all(fitted):
+        raise InputError("Some of these models are fitted and some are not; give one kind.")
+    if all(fitted):
+        if time is not None or column_types:
+            raise InputError("time and column_types are for models that have yet to be fitted.")
+        plain = frame.reset_index(drop=True)
+        found = ranking_of([(estimators, plain)], choose_columns(plain, group=group).group)
+        return replace(found, rows=found.rows.set_axis(frame.index))
+    seed, frame = seed_from(random_state), frame.reset_index(drop=True)
+    chosen = choose_columns(frame, group=group, time=time)
+    split, estimators = chosen.split(seed), with_baseline(estimators)
+    folds = [
+        (chosen.frame[split.folds != k], chosen.frame[split.folds == k]) for k in range(split.count)
+    ]
+    fits = [
+        (fit_alike(estimators, train, column_types, seed), held)
+        for train, held in track(folds, "Folds")
+    ]
+    return ranking_of(fits, pd.Series(split.groups))
+
+
+def named_estimators(models: Models) -> dict[str, Any]:
+    if not models:
+        raise InputError(f"There is no model to fit; choose from {', '.join(FAMILIES)}.")
+    names = [models] if isinstance(models, str) else models
+    if not isinstance(models, Mapping) and all(isinstance(name, str) for name in names):
+        return {name: new_estimator(name) for name in names}
+    if not isinstance(models, Mapping) or not all(isinstance(m, Answers) for m in models.values()):
+        raise InputError("Give statenc models by name, as in {'vae': vae, 'gmm': gmm}.")
+    return {str(name): m if hasattr(m, "schema_") else clone(m) for name, m in models.items()}
+
+
+def with_baseline(estimators: Mapping[str, Any]) -> dict[str, Any]:
+    return {**estimators, BASELINE: estimators.get(BASELINE) or new_estimator(BASELINE)}
+
+
+def fit_alike(
+    estimators: Mapping[str, Any], train: pd.DataFrame, types: Any, seed: int
+) -> dict[str, Any]:
+    """Fit copies of the estimators, with one typing from the training rows."""
+    schema = Schema.infer(train, find_types(train, types))
+    shared = {"column_types": schema, "random_state": seed}
+    return {
+        name: clone(model).set_params(**shared).fit(train) for name, model in estimators.items()
+    }
+
+
+def ranking_of(
+    fits: Sequence[tuple[Mapping[str, Any], pd.DataFrame]], groups: pd.Series | None
+) -> ModelComparison:
+    """Pool the held-out rows of some folds. The first has every model, and the rest may lack some."""
+    models, first = fits[0]
+    densities = {name: m for name, m in models.items() if isinstance(m, DensityEstimator)}
+    if not densities and len(models) < 2:
         raise InputError(
             "No model here gives log p(x), as autoencoders do not; "
             "add a VAE, a FactorModel or a GaussianMixture."
         )
-    _check_comparable(ranked)
-    frame = as_frame(test)
-    names = track(ranked, "Scoring", len(ranked))
-    rows = pd.DataFrame({name: np.asarray(ranked[name].score_samples(frame)) for name in names})
-    means = rows.mean(skipna=False).sort_values(ascending=False, kind="stable")
-    rows = rows[means.index].set_axis(frame.index)
-    with np.errstate(invalid="ignore"):  # a row that a model rules out has no standard error
-        behind = rows.sub(rows.iloc[:, 0].to_numpy(), axis=0)
-        table = pd.DataFrame(
-            {
-                "log_evidence": means,
-                "difference": means - means.iloc[0],
-                "difference_se": behind.sem(skipna=False),
-                "difference_median": behind.median(),
-                "lower_bound": [not ranked[name].exact for name in means.index],
-            }
-        )
-    left_out = tuple(name for name in models if name not in ranked)
-    return ModelComparison(table.rename_axis("model"), rows, left_out)
+    _check_comparable(models)
+    scores, errors = [], []
+    for fold, held in fits:
+        names = track(densities, "Scoring", len(densities))
+        found = {name: np.asarray(fold[name].score_samples(held)) for name in names}
+        scores.append(pd.DataFrame(found, held.index))
+        if len(fold) == len(models):
+            held = held[:: 1 + held.size // HIDDEN_CELLS]
+            errors.append(pd.DataFrame({n: fold[n]._hidden_errors(held) for n in fold}, held.index))
+    rows, hidden = pd.concat(scores), pd.concat(errors)
+    if len(fits) > 1:
+        rows = rows.sort_index()
+    sizes = {name: _size(model) for name, model in densities.items()}
+    bounds = {name: (lambda m=m: _slack(m, first)) for name, m in densities.items() if not m.exact}
+    return rank(rows, hidden, sizes, bounds, groups, len(fits))
 
 
-def _check_comparable(models: Mapping[str, DensityEstimator]) -> None:
-    """Densities over different columns, or a density and a probability, have different units."""
-    discrete = {}
-    for name, model in models.items():
-        check_is_fitted(model)
-        flags = (feature.discrete for feature in model.schema_.features)
-        discrete[name] = dict(zip(model.schema_.fitted, flags, strict=True))
-    first, *others = discrete
-    for other in others:
-        for one, two in ((first, other), (other, first)):
-            for column, is_discrete in discrete[one].items():
-                if column not in discrete[two]:
-                    raise InputError(
-                        f"{one} was fitted to the column {column!r} and {two} was not, so their "
-                        "scores cannot be compared; fit both to the same columns."
-                    )
-                if is_discrete and not discrete[two][column]:
-                    raise InputError(
-                        f"{one} treats {column!r} as discrete and {two} as continuous, so their "
-                        "scores cannot be compared; give both the same column_types."
-                    )
+def _size(model: Any) -> int:
+    return getattr(model, "n_parameters_", None) or sum(
+        p.numel() for p in model.model_.parameters()
+    )
 
 
-def listed(names: Any) -> str:
-    *first, last = map(str, names)
-    return f"{', '.join(first)} and {last}" if first else last
+def _slack(vae: Any, held: pd.DataFrame) -> float:
+    """How much higher a VAE's true score may be: what annealing adds on a few rows, and its error."""
+    batch = vae.to_batch(held[:: 1 + len(held) // SLACK_ROWS]).to(vae.device)
+    try:
+        with isolated(vae.seed_):
+            annealed = anneal(vae.model_, batch, temperatures=SLACK_TEMPERATURES).log_evidence
+        gain = pd.Series(annealed.cpu() - vae._per_row(vae._log_evidence, batch))
+    except OutOfTime:
+        return np.inf
+    return float(max(0, gain.mean()) + 2 * np.nan_to_num(gain.sem(), nan=np.inf))
+
+
+def _check_comparable(models: Mapping[str, Any]) -> None:
+    """Scores over different columns, or of a density and a probability, have different units."""
+    first, *others = models
+    for one, two in ((first, other)[::way] for other in others for way in (1, -1)):
+        for reason in _differences(models[one].schema_, models[two].schema_):
+            raise InputError(reason.replace("{one}", one, 1).replace("{two}", two, 1))
+
+
+def _differences(one: Schema, two: Schema) -> Iterator[str]:
+    theirs = dict(zip(two.fitted, two.features, strict=True))
+    for column, feature in zip(one.fitted, one.features, strict=True):
+        if column not in theirs:
+            yield (
+                f"{{one}} was fitted to the column {column!r} and {{two}} was not, so their "
+                "scores cannot be compared; fit both to the same columns."
+            )
+        elif feature.discrete and not theirs[column].discrete:
+            yield (
+                f"{{one}} treats {column!r} as discrete and {{two}} as continuous, so their "
+                "scores cannot be compared; give both the same column_types."
+            )
+    if matrix_columns(one.features) and not matrix_columns(two.features):
+        yield "{one} scores counts given each row's size and {two} does not; give both the same column_types."

@@ -15,10 +15,13 @@ FAMILIES = {
     "denoising": "DenoisingAutoencoder",
     "vae": "VAE",
 }
+BASELINE = "independent"  # columns: a factor model with no factors
 
 
 def new_estimator(family: str) -> Any:
     """An unfitted estimator of that family, with its default settings."""
+    if family == BASELINE:
+        return new_estimator("factor").set_params(n_components=0)
     return getattr(import_module("..", __package__), choose(FAMILIES, family, "model"))()
 
 

@@ -6,7 +6,7 @@ from typing import Self
 import pandas as pd
 
 from ..inference.psis import RELIABLE
-from .compare_models import CLEAR, listed
+from .ranking import CLEAR, listed
 
 SMALL_GAP, SMALL_SHARE = 0.2, 0.05  # a gap is small below these nats, or this share of the rate
 NO_INFORMATION = 0.15  # nats of rate, below which z says nothing of its row

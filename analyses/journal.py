@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from ..inference.progress import track
+from ..inference.progress import OutOfTime, seconds_left, time_limit, track
 from ..ppl_models.errors import InputError
 
 logger = logging.getLogger("statenc")
@@ -16,13 +16,18 @@ logger = logging.getLogger("statenc")
 class Journal:
     seconds: dict[str, float] = field(default_factory=dict)
     errors: dict[str, Exception] = field(default_factory=dict)
+    skipped: list[str] = field(default_factory=list)  # for lack of time
 
     @contextmanager
-    def step(self, name: str) -> Iterator[None]:
+    def step(self, name: str, share: float = 1.0) -> Iterator[None]:
+        """A step may take that `share` of the time that is left, if there is a limit."""
         start = time.perf_counter()
         for _ in track([name], name):
             try:
-                yield
+                with time_limit(share * seconds_left()):
+                    yield
+            except OutOfTime:
+                self.skipped.append(name)
             except Exception as error:
                 logger.debug("%s failed", name, exc_info=True)
                 self.errors[name] = error

@@ -3,17 +3,21 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from difflib import get_close_matches
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 
 from ..ppl_models.errors import InputError
+from .tables.dates import to_seconds
 from .tables.frames import image_shape
 
 TEST_SHARE = 0.2
 MOST_TEST_ROWS = 10_000
 FEWEST_ROWS = 10
+SMALL, FOLDS = 1000, 4  # a table of fewer rows is cross-validated
 
 
 @dataclass(frozen=True)
@@ -21,21 +25,33 @@ class Chosen:
     frame: pd.DataFrame  # the columns that a model may see
     labels: pd.Series | None
     left_out: dict[Any, str]  # every other column, and why
+    group: pd.Series | None
+    time: pd.Series | None
+
+    def split(self, seed: int) -> "Split":
+        return split_rows(self.frame, seed, self.group, self.time)
 
 
 def choose_columns(
-    frame: pd.DataFrame, label: Any = None, columns: Any = None, exclude: Any = None
+    frame: pd.DataFrame,
+    label: Any = None,
+    columns: Any = None,
+    exclude: Any = None,
+    group: Any = None,
+    time: Any = None,
 ) -> Chosen:
-    """Keep `columns` (all by default), less `exclude` and the label."""
+    """Keep `columns` (all by default), less `exclude`, the label, the group and the time."""
     wanted = set(frame.columns if columns is None else find_columns(frame, columns))
     left_out = {name: "not asked for" for name in frame.columns if name not in wanted}
     left_out |= dict.fromkeys(find_columns(frame, exclude), "excluded")
     labels = find_labels(frame, label)
     if labels is not None and np.ndim(label) == 0:
         left_out[labels.name] = "the label"
+    splitting = [None if n is None else frame[find_columns(frame, n)[0]] for n in (group, time)]
+    left_out |= {cells.name: "used to split" for cells in splitting if cells is not None}
     if len(left_out) == frame.shape[1]:
         raise InputError("No column is left to fit; exclude fewer, or choose more.")
-    return Chosen(frame.drop(columns=list(left_out)), labels, left_out)
+    return Chosen(frame.drop(columns=list(left_out)), labels, left_out, *splitting)
 
 
 def find_labels(frame: pd.DataFrame, label: Any) -> pd.Series | None:
@@ -71,21 +87,68 @@ def find_types(frame: pd.DataFrame, types: Mapping[Any, str] | None) -> dict[Any
     return {find_columns(frame, name)[0]: kind for name, kind in (types or {}).items()}
 
 
-def held_out(frame: pd.DataFrame, seed: int) -> np.ndarray:
-    """Mark about a fifth of the rows for testing. Copies of a row stay on one side."""
+class Split(NamedTuple):
+    folds: np.ndarray  # the fold that tests each row, from 0; −1 if it only ever trains
+    groups: np.ndarray  # rows that share a number are not independent
+    how: str
+
+    @property
+    def count(self) -> int:
+        return int(self.folds.max()) + 1
+
+
+def split_rows(frame: pd.DataFrame, seed: int, group: Any = None, time: Any = None) -> Split:
+    """Deal rows into folds, with copies and each `group` on one side. Both are a value per row.
+
+    With `time`, the latest fifth is held out. Else a small table is cross-validated, and a large
+    one has a fifth held out at random.
+    """
     if len(frame) < FEWEST_ROWS:
         raise InputError(
             f"An analysis holds rows out, so it needs at least {FEWEST_ROWS}, "
             f"and the table has {len(frame)}; give more rows, or fit one model."
         )
-    groups = copies(frame)
-    sizes = np.bincount(groups)
-    wanted = min(round(TEST_SHARE * len(frame)), MOST_TEST_ROWS)
+    groups = copies(frame) if group is None else _joined(copies(frame), group)
+    sizes, wanted = np.bincount(groups), min(round(TEST_SHARE * len(frame)), MOST_TEST_ROWS)
     order = np.random.default_rng(seed).permutation(len(sizes))
-    order = order[sizes[order] <= wanted]  # a larger group would take the whole test set
-    if not len(order):
-        raise InputError("The table is a few rows repeated, so none can be held out; give more.")
-    return np.isin(groups, order[sizes[order].cumsum() - sizes[order] < wanted])
+    folds = np.full(len(sizes), -1)
+    if time is not None:
+        moments = _moments(time)
+        # A group that began before the cut stays in training whole.
+        began = pd.Series(moments).groupby(groups).min().to_numpy()
+        folds[began >= np.sort(moments)[-wanted]] = 0
+        how = f"the latest by '{time.name}'"
+    elif len(frame) < SMALL and len(sizes) >= FOLDS:
+        for largest in order[np.argsort(-sizes[order], kind="stable")]:
+            folds[largest] = np.bincount(folds + 1, sizes, FOLDS + 1)[1:].argmin()
+        folds, how = FOLDS - 1 - folds, f"{FOLDS}-fold cross-validation"
+    else:
+        order = order[
+            sizes[order] <= max(wanted, sizes.min())
+        ]  # a larger one would be the whole set
+        folds[order[sizes[order].cumsum() - sizes[order] < wanted]] = 0
+        how = "a random split"
+    if not 1 < (folds[groups] == 0).sum() < len(frame) - 1:
+        raise InputError("Too few rows, groups or times differ for some to be held out; give more.")
+    return Split(folds[groups], groups, how + ("" if group is None else f" of '{group.name}'"))
+
+
+def _joined(copies: np.ndarray, group: pd.Series) -> np.ndarray:
+    """Number the sets of rows that a chain of copies and groups connects."""
+    if group.isna().any():
+        raise InputError(f"The group column {group.name!r} has blanks; fill them in.")
+    n, codes = len(copies), pd.factorize(group)[0]
+    links = coo_array((np.ones(n), (copies, n + codes)), shape=(2 * n, 2 * n))
+    return pd.factorize(connected_components(links, directed=False)[1][copies])[0]
+
+
+def _moments(time: pd.Series) -> np.ndarray:
+    moments = (
+        time.to_numpy(float, na_value=np.nan) if time.dtype.kind in "iuf" else to_seconds(time)
+    )
+    if np.isnan(moments).any():
+        raise InputError(f"The time column {time.name!r} needs a date or a number in every row.")
+    return moments
 
 
 def copies(frame: pd.DataFrame) -> np.ndarray:

@@ -26,8 +26,7 @@ LABELS = {
     "wine": "cultivar",
     "penguins": "species",
     "diabetes": "class",
-    "breast_cancer": "diagnosis",
-}
+}  # On 30 columns or more, one call of Mclust() had not ended after seven minutes.
 FOLDS = 3
 
 

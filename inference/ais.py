@@ -15,7 +15,7 @@ from ..ppl_models.data import Batch
 from ..ppl_models.story import Model
 from .isolation import threads_for
 from .log_weights import log_mean_exp, pieces
-from .progress import track
+from .progress import check_time, track
 from .references import Reference, resample
 from .replay import Replay
 
@@ -99,7 +99,9 @@ class Annealer:
 
     def _steps(self, label: str, reverse: bool = False) -> Iterator[tuple[float, float]]:
         steps = list(zip(self.betas, self.betas[1:], strict=False))
-        yield from track(steps[::-1] if reverse else steps, label)
+        for step in track(steps[::-1] if reverse else steps, label):
+            check_time()
+            yield step
 
 
 @torch.no_grad()

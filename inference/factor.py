@@ -14,6 +14,7 @@ from ..ppl_models.data import Batch
 from ..ppl_models.linear import linear_posterior
 from ..ppl_models.rotations import orthomax
 from .isolation import threads
+from .progress import seconds_left
 
 MOST_PASSES = 500
 TOLERANCE = 1e-9  # nats per row and column
@@ -123,7 +124,7 @@ def fit_factors(
         moments = expect(batches, factors)
         history.append(moments.log_likelihood)
         converged = len(history) > 1 and history[-1] - history[-2] < TOLERANCE * len(floor)
-        if converged or len(history) == MOST_PASSES:
+        if converged or len(history) == MOST_PASSES or seconds_left() < 0:
             return replace(factors, history=tuple(history), converged=converged)
         factors = maximise(moments, factors, floor, ratios)
 

@@ -15,6 +15,7 @@ from torch import Tensor
 from ..ppl_models.data import Batch
 from ..ppl_models.story import ROWS, Posterior
 from .noise import RowNoise
+from .progress import check_time
 from .psis import effective_sample_size, pareto_khat
 
 Program = Callable[..., Any]  # a Pyro model or guide
@@ -78,7 +79,9 @@ def pieces(batch: Batch, draws: int) -> Iterator[slice]:
     """Split the rows so that `draws` for each take a bounded amount of memory."""
     width = max(64, batch.values.shape[1])  # a narrow table still has hidden layers
     size = max(1, CELLS_AT_ONCE // max(draws, min(draws, DRAWS_AT_ONCE) * width))
-    return (slice(start, start + size) for start in range(0, batch.n_rows, size))
+    for start in range(0, batch.n_rows, size):
+        check_time()
+        yield slice(start, start + size)
 
 
 @torch.no_grad()

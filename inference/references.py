@@ -10,7 +10,7 @@ from torch import Tensor
 from ..ppl_models.data import Batch
 from ..ppl_models.story import Model, Posterior
 from .log_weights import exact_evidence, pieces
-from .progress import track
+from .progress import check_time, track
 
 FIRST_CELLS, REACH = 4096, 8.0  # the first grid spans this many prior standard deviations each way
 SPLIT_CELLS, LEVELS = 512, 5
@@ -67,6 +67,7 @@ def _lattice(side: int, latent: int) -> Tensor:
 
 def _integrate(model: Model, batch: Batch, grid: Tensor, width: Tensor, draws: int) -> Reference:
     def log_mass(z: Tensor, width: Tensor) -> Tensor:
+        check_time()
         joint = [
             model.prior().log_prob(part) + model.decoder(part, batch.mask).log_prob(batch.values)
             for part in z.split(1024)

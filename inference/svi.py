@@ -13,7 +13,7 @@ from torch import Tensor
 from ..ppl_models.errors import FitError
 from .isolation import same_noise
 from .optimiser import FlatAdam
-from .progress import track
+from .progress import seconds_left, track
 from .replay import Replay
 
 Loss = Callable[..., Tensor]  # of the share of training done, then a batch's tensors
@@ -55,9 +55,8 @@ class Recipe:
     patience: int = 8  # checks without a better criterion before stopping
     grace: float = 0.0  # the share of the steps before any state may be kept
 
-    def rate(self, step: int) -> float:
-        warm_up = min(100, self.steps / 10)
-        return self.learning_rate * min(1, (step + 1) / warm_up) * (1 - step / self.steps)
+    def rate(self, step: int, done: float) -> float:
+        return self.learning_rate * min(1, (step + 1) / min(100, self.steps / 10)) * (1 - done)
 
 
 class Check(NamedTuple):
@@ -101,14 +100,21 @@ def train(
     done = optimisers[0].values.new_zeros(())
     buffers = [b for owner in owners if isinstance(owner, torch.nn.Module) for b in owner.buffers()]
     state = [optimiser.values for optimiser in optimisers] + buffers
+    allowed, share = max(seconds_left(), 1e-9), 0.0
     run, kept = Run(), list[Tensor]()
 
     for _ in track(range(math.ceil(recipe.steps / between)), "Training"):
         losses = []
         for step, turn, batch in islice(steps, between):
-            value, gradient = replays[turn](done.fill_(step / recipe.steps), *batch)
-            optimisers[turn].step(gradient, recipe.rate(step))
+            # Under a time limit, the clock may run the schedule faster than the steps do.
+            share = max(
+                step / recipe.steps, 1 - seconds_left() / allowed if allowed < math.inf else 0
+            )
+            value, gradient = replays[turn](done.fill_(share), *batch)
+            optimisers[turn].step(gradient, recipe.rate(step, min(share, 1)))
             losses.append(value)
+            if share >= 1:
+                break
         score = -float(torch.stack(losses).mean())
         if not math.isfinite(score) or not all(o.values.isfinite().all() for o in optimisers):
             raise FitError(
@@ -123,7 +129,7 @@ def train(
             provisional = not kept or best.step < recipe.grace * recipe.steps
             if provisional or not run.checks[-1].criterion <= best.criterion:
                 run.best, kept = len(run.checks) - 1, [tensor.clone() for tensor in state]
-        if len(run.checks) - 1 - run.best >= recipe.patience:
+        if len(run.checks) - 1 - run.best >= recipe.patience or share >= 1:
             break
 
     for tensor, copy in zip(state, kept, strict=True):
@@ -131,7 +137,7 @@ def train(
     for optimiser in optimisers:
         optimiser.release()
     curve = [c.train if math.isnan(c.criterion) else c.criterion for c in run.checks]
-    run.converged = _has_levelled(curve)
+    run.converged = _has_levelled(curve) and share < 1
     run.eager_because = next((r.eager_because for r in replays if r.eager_because), None)
     return run
 

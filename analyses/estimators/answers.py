@@ -9,6 +9,7 @@ import torch
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
+from ...inference.hidden_cells import hide
 from ...inference.isolation import isolated
 from ...ppl_models.data import Batch
 from ...ppl_models.errors import InputError, whole
@@ -40,6 +41,14 @@ class Answers(Estimator):
         batch = self.to_batch(frame)
         total = self._per_row(self._cell_surprise, batch).sum(1).double()
         return (total / batch.observed.double().mean(1)).nan_to_num().numpy()
+
+    def _hidden_errors(self, X: Any) -> np.ndarray:
+        """Each row's mean error on the cells that `hide` takes from it; NaN for a blank row."""
+        batch = self.to_batch(X)
+        shown = hide(batch)
+        hidden = batch._replace(mask=batch.observed & ~shown.observed)
+        errors = self._cell_errors(self._per_row(self._best_cells, shown), hidden)
+        return (errors.sum(1) / hidden.observed.sum(1)).numpy()
 
     def impute(self, X: Any, draws: int | None = None) -> Any:
         """The table with its blanks filled by best values, or a list of `draws` plausible tables.

@@ -7,7 +7,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ...inference.hidden_cells import hide
 from ...ppl_models.data import Batch
 from ...ppl_models.encoders import NewEncoder
 from ...ppl_models.errors import choose, number
@@ -56,13 +55,8 @@ class Autoencoder(NetworkEstimator):
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Minus the mean error on cells hidden from the encoder, in scaled units."""
-        batch = self.to_batch(X)
-        shown = hide(batch)
-        guess = self._per_row(lambda chunk: self._decode(self._codes(chunk)), shown)
-        hidden = batch._replace(mask=batch.observed & ~shown.observed)
-        weights = np.ones(batch.n_rows) if sample_weight is None else np.asarray(sample_weight)
-        errors = self._cell_errors(guess, hidden).sum(1).numpy()
-        return -float(weights @ errors / (weights @ hidden.observed.sum(1).numpy()))
+        errors = np.ma.masked_invalid(self._hidden_errors(X))
+        return -float(np.ma.average(errors, weights=sample_weight))
 
     def _new_prior(self) -> nn.Module:
         return VeryWide(self.n_components_)

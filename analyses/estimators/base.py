@@ -68,6 +68,9 @@ class Estimator(TransformerMixin, BaseEstimator):
     def _decode(self, codes: Tensor) -> Tensor:
         return self.model_.decoder(codes, None).typical
 
+    def _reconstruct(self, batch: Batch) -> Tensor:
+        return self._decode(self._codes(batch))
+
     def _simulate(self, n: int) -> Tensor:
         return self.model_(n=n)
 
@@ -101,8 +104,7 @@ class Estimator(TransformerMixin, BaseEstimator):
         width = len(self.get_feature_names_out())
         if codes.ndim != 2 or codes.shape[1] != width or not codes.isfinite().all():
             raise InputError(
-                f"Codes must be finite, in {width} columns; "
-                f"these have shape {tuple(codes.shape)}."
+                f"Codes must be finite, in {width} columns; these have shape {tuple(codes.shape)}."
             )
         cells = self._per_row(lambda chunk: self._decode(chunk.values), Batch(codes))
         if not isinstance(X, pd.DataFrame):
@@ -115,7 +117,7 @@ class Estimator(TransformerMixin, BaseEstimator):
         A number counts its squared error in the data's own units, and a wrong category counts 1.
         """
         batch = self.to_batch(X)
-        cells = self._per_row(lambda chunk: self._decode(self._codes(chunk)), batch)
+        cells = self._per_row(self._reconstruct, batch)
         errors = self._cell_errors(cells, batch) * self.schema_.scales.square()
         return like(X, (errors.sum(1) / batch.observed.sum(1)).numpy(), "reconstruction_error")
 

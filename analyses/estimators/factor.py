@@ -12,7 +12,7 @@ from torch.nn.functional import pad
 
 from ...inference.factor import Factors, expect, fit_factors, oriented
 from ...inference.log_weights import exact_evidence
-from ...inference.progress import track
+from ...inference.progress import seconds_left, track
 from ...ppl_models.data import Batch
 from ...ppl_models.decoders import Blocks, Decoder
 from ...ppl_models.errors import InputError, choose, whole
@@ -71,6 +71,12 @@ class FactorModel(SizedAnswers, DensityEstimator):
     @property
     def noise_variance_(self) -> np.ndarray:
         return self._moments()[2]
+
+    @property
+    def n_parameters_(self) -> int:
+        chosen = self.selection_.n_components == self.n_components_
+        others = [max(1, f.levels - 1) for f in self.schema_.features if f.discrete]
+        return int(self.selection_.n_parameters[chosen].sum()) + sum(others)
 
     @property
     def loadings_(self) -> pd.DataFrame:
@@ -142,7 +148,7 @@ class FactorModel(SizedAnswers, DensityEstimator):
             fits[k] = fit_factors(chunks, moments, k, floor, ratios)
             free = len(columns) * (k + 1) - k * (k - 1) // 2 + (1 if isotropic else len(columns))
             table.append((k, free, free * math.log(rows) - 2 * rows * fits[k].history[-1]))
-            if len(table) - 1 - np.argmin([bic for *_, bic in table]) >= 2:
+            if len(table) - 1 - np.argmin([bic for *_, bic in table]) >= 2 or seconds_left() < 0:
                 break
         selection = pd.DataFrame(table, columns=SELECTION)
         return fits[selection.n_components[selection.bic.idxmin()]], selection

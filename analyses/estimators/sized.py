@@ -21,8 +21,8 @@ class SizedAnswers(Answers):
         rows = batch.to(sizes.means.device, cells.dtype)
         return sizes.scale(cells.to(rows.values), sizes(rows.values, rows.mask)).to(cells)
 
-    def _cell_errors(self, guess: Tensor, truth: Batch) -> Tensor:
-        return super()._cell_errors(self._at_own_size(guess, truth), truth)
+    def _reconstruct(self, batch: Batch) -> Tensor:
+        return self._at_own_size(super()._reconstruct(batch), batch)
 
     def _best_cells(self, batch: Batch) -> Tensor:
         return self._at_own_size(super()._best_cells(batch), batch)

@@ -5,8 +5,9 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import statenc
+from oracles.latents import linear_rows
 from statenc import InputError
-from statenc.analyses.compare_models import ModelComparison
+from statenc.analyses.ranking import rank
 
 
 def gaussian(covariance, rows, **settings):
@@ -54,9 +55,35 @@ def test_a_vae_gives_a_bound_and_an_autoencoder_nothing(rows):
 
 @pytest.mark.parametrize(("behind", "tie"), [(0.19, True), (0.21, False)])
 def test_a_lead_within_two_standard_errors_is_a_tie(behind, tie):
-    columns = {"log_evidence": [0, -behind], "difference": [0, -behind], "difference_se": [0, 0.1]}
-    table = pd.DataFrame(columns, ["a", "b"]).assign(lower_bound=False)
-    assert ("cannot tell it from b" in ModelComparison(table, pd.DataFrame()).verdict) == tie
+    wobble = np.tile([1, -1], 50) * 0.99**0.5  # its mean has a standard error of 0.1
+    scores = pd.DataFrame({"a": np.zeros(100), "b": wobble - behind})
+    found = rank(scores, scores, {"a": 9, "b": 2}, {}, None, 1)
+    assert ("cannot tell it from b" in found.verdict) == tie
+    assert found.recommended == ("b" if tie else "a")
+
+
+def test_rows_of_one_group_do_not_count_as_independent():
+    effects = np.random.default_rng(0).normal(size=20)
+    scores = pd.DataFrame({"a": np.zeros(200), "b": effects.repeat(10) - 5})
+    found = rank(scores, scores, {"a": 1, "b": 1}, {}, pd.Series(np.arange(200) // 10), 1)
+    assert found.table.difference_se["b"] == pytest.approx(stats.sem(effects))
+
+
+@pytest.mark.parametrize(("slack", "said"), [(0.1, "too close"), (2, "which could")])
+def test_the_verdict_says_whether_a_bound_could_change_the_order(slack, said):
+    scores = pd.DataFrame({"a": np.zeros(100), "b": np.tile([-0.9, -1.1], 50)})
+    assert said in rank(scores, scores, {"a": 1, "b": 1}, {"b": lambda: slack}, None, 1).verdict
+
+
+def test_unfitted_models_are_cross_validated_beside_the_baseline():
+    x = linear_rows(200)
+    found = statenc.compare_models({"factor": statenc.FactorModel(2)}, x)
+    assert found.folds == 4
+    assert list(found.table.index) == list(found.hidden.index) == ["factor", "independent"]
+    assert found.rows.index.tolist() == list(range(200))
+    in_sample = stats.norm(x.mean(0), x.std(0)).logpdf(x).sum(1).mean()
+    assert in_sample - 0.2 < found.table.log_evidence["independent"] < in_sample
+    assert found.hidden.hidden_cell_error["independent"] == pytest.approx(1, abs=0.25)
 
 
 def test_models_of_different_things_are_refused(rows):

@@ -3,13 +3,35 @@ import pandas as pd
 import pytest
 
 from statenc import InputError
-from statenc.analyses.split import choose_columns, held_out
+from statenc.analyses.split import choose_columns, split_rows
 from statenc.analyses.tables.frames import as_frame
 
 
-def test_a_fifth_is_held_out_and_the_seed_says_which(penguins):
+def held_out(table, seed):
+    return split_rows(table, seed).folds == 0
+
+
+def test_a_large_table_has_a_fifth_held_out():
+    split = split_rows(pd.DataFrame(np.random.default_rng(0).normal(size=(2000, 2))), 0)
+    assert np.bincount(split.folds + 1).tolist() == [1600, 400]
+
+
+def test_groups_stay_together_and_time_holds_out_the_latest():
+    rng = np.random.default_rng(0)
+    days = pd.date_range("2020-01-01", periods=200)[rng.permutation(200)]
+    table = pd.DataFrame({"x": rng.normal(size=200), "who": np.arange(200) // 10})
+    table["day"] = days.strftime("%d %B %Y")
+    chosen = choose_columns(table, exclude="day", group="who")
+    assert list(chosen.frame) == ["x"]
+    assert (pd.Series(chosen.split(0).folds).groupby(table.who).nunique() == 1).all()
+    test = choose_columns(table, time="day").split(0).folds == 0
+    assert test.sum() == 40
+    assert days[test].min() > days[~test].max()
+
+
+def test_a_small_table_is_cross_validated_and_the_seed_says_how(penguins):
     test = held_out(penguins, 0)
-    assert test.sum() == 69
+    assert np.bincount(split_rows(penguins, 0).folds).tolist() == [86] * 4
     assert (test == held_out(penguins, 0)).all()
     assert (test != held_out(penguins, 1)).any()
 
@@ -23,13 +45,13 @@ def test_copies_of_a_row_stay_on_one_side(identified):
         table["id"] = [f"r{i}" for i in range(300)]
     sides = held_out(table, 0).reshape(3, 100)
     assert (sides == sides[0]).all()
-    assert sides.sum() == 60
+    assert sides.sum() == 75
 
 
 def test_rows_that_agree_by_chance_are_on_both_sides():
     table = pd.DataFrame(np.random.default_rng(0).integers(2, size=(400, 2)))
     test = held_out(table, 0)
-    assert test.sum() == 80
+    assert test.sum() == 100
     assert len(table[test].drop_duplicates()) == len(table[~test].drop_duplicates()) == 4
 
 
