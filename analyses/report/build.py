@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
+from ...inference.progress import check_time
 from ...ppl_models.errors import InputError
 from ..compare_guides import GuideComparison
 from ..estimators.answers import Answers
@@ -23,7 +24,7 @@ from ..tables.folders import check_target, replacing
 from ..tables.frames import as_frame
 from ..tables.read import read_table
 from ..tables.write import write_csv
-from . import checks, clusters, fits, guides, inputs, latents
+from . import checks, clusters, fits, guides, inputs, latents, relations, strange
 from .blocks import Block, Finding, Section, Table
 from .page import render
 from .subject import Subject, digest
@@ -34,6 +35,7 @@ FORMAT = 1  # of summary.json
 SECTIONS: dict[str, tuple[str, Callable[[Subject], Iterator[Block]]]] = {
     "data": ("The data", inputs.data),
     "scores": ("Held-out scores", fits.scores),
+    "hidden": ("Hidden cells", fits.hidden_cells),
     "autoencoders": ("Autoencoders", fits.autoencoders),
     "training": ("Training", fits.training),
     "elbo": ("The ELBO and its gap", fits.readings),
@@ -42,8 +44,12 @@ SECTIONS: dict[str, tuple[str, Callable[[Subject], Iterator[Block]]]] = {
     "clusters": ("Clusters", clusters.clusters),
     "images": ("Reconstructions and samples", latents.images),
     "checks": ("Predictive checks", checks.predictive),
+    "relations": ("Relations between columns", relations.relations),
+    "strange": ("The strangest rows", strange.strangest),
+    "next": ("What to do next", inputs.next_steps),
     "reproduce": ("How to reproduce this", inputs.reproduce),
 }
+ALWAYS = ("data", "scores", "next", "reproduce")  # even when the budget is spent
 
 
 @dataclass(frozen=True, repr=False)
@@ -120,6 +126,7 @@ def write_report(subject: Subject, folder: Path) -> dict[str, Any]:
     """Fill `folder` with the report's files, and return the summary."""
     if tree := subject.trees.get(subject.leader):
         with subject.journal.step("Writing posterior.nc"):
+            check_time()
             tree.to_netcdf(folder / "posterior.nc", engine="h5netcdf")
     sections = [_section(subject, anchor, folder) for anchor in SECTIONS]
     sections = [section for section in sections if section.blocks or section.failure]
@@ -135,10 +142,14 @@ def _section(subject: Subject, anchor: str, folder: Path) -> Section:
     title, build = SECTIONS[anchor]
     section, step = Section(anchor, title), f"Writing '{title}'"
     with subject.journal.step(step):
+        if anchor not in ALWAYS:
+            check_time()
         for block in build(subject):
             if isinstance(block, Table):
                 write_csv(block.frame, folder / "tables" / f"{block.name}.csv", index=True)
             section.blocks.append(block)
+            if anchor not in ALWAYS:
+                check_time()
     section.failure = subject.journal.failures.get(step, "")
     return section
 
@@ -155,6 +166,7 @@ def _summary(subject: Subject, sections: list[Section], tables: list[Table]) -> 
         "title": subject.title,
         "findings": findings,
         "failures": subject.journal.failures,
+        "skipped": subject.journal.skipped,
         "leader": subject.leader,
         "data": inputs.data_facts(subject),
         "tables": {table.name: table.frame for table in tables if table.in_summary},

@@ -1,5 +1,6 @@
 """Predictive checks: real rows against tables simulated from the prior."""
 
+import math
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from arviz_plots import PlotCollection, plot_ppc_dist
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
+from scipy.stats import binom
 
 from ...ppl_models.errors import choose
 from . import findings
@@ -22,7 +24,7 @@ from .subject import SIMULATED_TABLES, Subject
 
 MOST_PANELS = 6
 MOST_TICKS = 12
-KOLMOGOROV = 1.95  # √n times the distance exceeds this in one sample of a thousand
+OUTERMOST = 0.002
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,24 @@ class Margin:
     real: np.ndarray  # (rows,)
     simulated: np.ndarray  # (tables, rows)
     levels: tuple[str, ...] = ()  # the names of the codes, for a category
+
+    @property
+    def tails(self) -> float:
+        """The chance of so many real rows beyond the simulated rows' outermost 0.2%."""
+        low, high = np.quantile(self.simulated, [OUTERMOST / 2, 1 - OUTERMOST / 2])
+        beyond = ((self.real < low) | (self.real > high)).sum()
+        # The model's own error and that of the quantiles may well double the share.
+        return 1.0 if self.levels else float(binom.sf(beyond - 1, len(self.real), 2 * OUTERMOST))
+
+    @property
+    def valley(self) -> float:
+        """The chance of so few real rows in a stretch that holds a middle tenth of the simulated."""
+        cuts = np.quantile(self.simulated, np.linspace(0.2, 0.8, 13))
+        low, high = cuts[:-2, None], cuts[2:, None]
+        shares = ((low <= self.simulated.ravel()) & (self.simulated.ravel() <= high)).mean(1)
+        counts = ((low <= self.real) & (self.real <= high)).sum(1)
+        chances = binom.cdf(counts, len(self.real), shares)[counts < shares * len(self.real) / 2]
+        return 1.0 if self.levels else float(min(1, len(counts) * chances.min(initial=1)))
 
     @property
     def distance(self) -> float:
@@ -80,14 +100,18 @@ def predictive(subject: Subject) -> Iterator[Block]:
     found = {name: margins(tree) for name, tree in subject.trees.items()}
     what = "statistic" if subject.schema.image_shape else "column"
     table = pd.DataFrame({n: {c: m.distance for c, m in each.items()} for n, each in found.items()})
-    table["by_chance"] = [min(1.0, KOLMOGOROV / len(m.real) ** 0.5) for m in found[leader].values()]
+    own, kolmogorov = (
+        found[leader].values(),
+        math.sqrt(math.log(2 * len(table) / findings.RARE) / 2),
+    )
+    table["by_chance"] = [min(1.0, kolmogorov * subject.error / len(m.real) ** 0.5) for m in own]
+    table["tails_p"], table["valley_p"] = [m.tails for m in own], [m.valley for m in own]
     table = table.sort_values(leader, ascending=False, kind="stable").rename_axis(what)
     yield from findings.about_checks(leader, table, what)
     yield (
         f"Each model simulated {SIMULATED_TABLES} tables, to set against "
         f"{subject.describe(subject.checked)}. No real row was encoded for them, since "
-        f"reconstructions would flatter a model. These checks take one {what} at a time, and do "
-        "not show whether a model has the relations between them right."
+        f"reconstructions would flatter a model. These checks take one {what} at a time."
     )
     yield Gallery(
         [
@@ -99,7 +123,8 @@ def predictive(subject: Subject) -> Iterator[Block]:
     )
     caption = (
         "Distance between real and simulated rows, from 0 to 1: the largest difference in the "
-        "share of rows below a value, or in a category. A right model stays under by_chance."
+        "share of rows below a value, or in a category. A right model stays under by_chance. "
+        f"The last two are the chances, under {leader}, of such heavy tails and so deep a valley."
     )
     yield Table("checks", table, caption)
 

@@ -5,10 +5,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from sklearn.metrics import adjusted_mutual_info_score, adjusted_rand_score
 
+from ...ppl_models.data import Batch
 from ..bootstrap import bootstrap, full_covariances, parameters
 from ..estimators.mixture import GaussianMixture
 from . import findings
@@ -90,7 +92,9 @@ def _profiles(subject: Subject, name: str, model: GaussianMixture) -> Iterator[B
     if subject.schema.image_shape:
         return
     k = model.n_components_
-    scaled = model.to_batch(typical := model.inverse_transform(_each_component(model))).values
+    each = torch.eye(k, len(model.get_feature_names_out()))
+    scaled = model._per_row(lambda chunk: model._decode(chunk.values), Batch(each))
+    typical = subject.schema.decode(scaled)
     telling = np.argsort(-scaled.std(0).numpy(), kind="stable")[:MOST_PROFILED]
     profile = typical[[subject.schema.fitted[j] for j in telling]].map(_short).T
     caption = (
@@ -112,10 +116,6 @@ def _uncertain(subject: Subject, name: str, model: GaussianMixture) -> Iterator[
     yield f"{len(unsure):,} of {len(table):,} rows have no component as likely as {SURE:.0%}."
     if len(unsure):
         yield Table(f"uncertain_{name}", unsure[:MOST_UNCERTAIN], "The most uncertain rows.")
-
-
-def _each_component(model: GaussianMixture) -> pd.DataFrame:
-    return pd.DataFrame(np.eye(model.n_components_, len(model.get_feature_names_out())))
 
 
 def _short(value: Any) -> str:

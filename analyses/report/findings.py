@@ -6,13 +6,15 @@ from typing import Any
 import pandas as pd
 
 from ...inference.psis import RELIABLE
-from ..compare_models import CLEAR, ModelComparison
+from ..ranking import ModelComparison
 from .blocks import Finding
 
 FEW_HELD_OUT = 30  # rows
 TYPICAL_SHARE = 0.25  # of the mean lead, that the median row should reach
 UNRELIABLE_SHARE = 0.25  # of the rows, with k̂ above RELIABLE
 UNSTABLE = 0.75  # the mean Jaccard overlap of a cluster with its match in a refit
+RARE = 0.01  # the chance that a check raises a false alarm, over all its columns or pairs
+SMALLEST_CORRELATION, SMALLEST_AUC = 0.15, 0.6  # misfits below these are not worth a warning
 SMALLEST_MISFIT = 0.05  # a distance between distributions that is worth a warning
 
 
@@ -41,8 +43,7 @@ def about_data(facts: dict[str, Any], image_shape: Sequence[int] | None) -> Iter
 def about_scores(ranking: ModelComparison) -> Iterator[Finding]:
     yield Finding(ranking.verdict)
     for name, second in ranking.table.iloc[1:2].iterrows():
-        clear = second.difference < -CLEAR * second.difference_se
-        if clear and second.difference_median > TYPICAL_SHARE * second.difference:
+        if not second.tied and second.difference_median > TYPICAL_SHARE * second.difference:
             yield Finding(
                 f"That lead rests on a minority of rows that {name} finds very unlikely: "
                 f"the median row's difference is {second.difference_median:+.2f} nats.",
@@ -92,17 +93,58 @@ def about_stability(name: str, stability: pd.Series) -> Iterator[Finding]:
 
 def about_checks(name: str, distances: pd.DataFrame, what: str) -> Iterator[Finding]:
     limit = distances.by_chance.clip(lower=SMALLEST_MISFIT)
+    heavy, parted = (
+        distances.index[distances[p] < RARE / len(distances)] for p in ("tails_p", "valley_p")
+    )
+    if len(heavy):
+        yield Finding(
+            f"The real rows have heavier tails than {name} in {_some(heavy)}. Look for errors "
+            "there, or try a VAE with the student-t likelihood.",
+            warning=True,
+        )
+    if len(parted):
+        yield Finding(
+            f"{name} misses a mode in {_some(parted)}: it puts rows in a valley where the real "
+            "ones are few. A mixture with more components may fit.",
+            warning=True,
+        )
     if misfits := list(distances.index[distances[name] > limit]):
         yield Finding(
             f"Rows simulated from {name} differ from the real ones in {_some(misfits)}; "
             "do not rely on its samples or probabilities there.",
             warning=True,
         )
-    else:
+    elif not len(heavy) + len(parted):
         yield Finding(
             f"Taking each {what} alone, rows simulated from {name} show no clear difference "
             "from the real ones."
         )
+
+
+def about_correlations(name: str, pairs: pd.DataFrame) -> Iterator[Finding]:
+    missed = pairs[pairs.difference.abs() > pairs.by_chance.clip(lower=SMALLEST_CORRELATION)]
+    for (one, two), pair in missed.iloc[:1].iterrows():
+        yield Finding(
+            f"{name} misses the correlation of {_some([one, two])}: it is {pair.real:.2f} in the real "
+            f"rows and {pair.simulated:z.2f} in simulated ones. "
+            f"In all, it misses {len(missed):,} of {len(pairs):,} pairs.",
+            warning=True,
+        )
+
+
+def about_classifier(name: str, test: pd.Series) -> Iterator[Finding]:
+    if test.auc > max(SMALLEST_AUC, test.by_chance):
+        yield Finding(
+            f"A classifier can tell real rows from those of {name} (AUC {test.auc:.2f}, where 0.5 "
+            "is chance), so do not pass its samples off as real.",
+            warning=True,
+        )
+
+
+def about_strangest(rows: pd.DataFrame) -> Iterator[Finding]:
+    yield Finding(
+        f"The strangest held-out row is row {rows.index[0]}, mostly for {rows.cells.iloc[0]}."
+    )
 
 
 def _some(names: Sequence[Any], most: int = 4) -> str:

@@ -17,16 +17,20 @@ READINGS = ["elbo", "log_evidence", "gap", "reconstruction", "rate", "energy", "
 
 
 def scores(subject: Subject) -> Iterator[Block]:
-    if not (ranking := subject.ranking):
+    if not (ranking := subject.ranking) or ranking.table.empty:
         return
+    rows = subject.describe(subject.scored)
+    if ranking.folds > 1:
+        rows = f"{len(ranking.rows):,} rows, each held out in one of {ranking.folds} folds"
     yield from findings.about_scores(ranking)
     yield (
-        f"A model's score is the mean of log p(x) over {subject.describe(subject.scored)}, in nats "
+        f"A model's score is the mean of log p(x) over {rows}, in nats "
         "and in the data's own units. Higher is better; minus the score is the cross-entropy."
     )
     caption = (
         "Each difference is from the best model: its mean, paired standard error and median. "
-        "A lower bound comes from importance sampling; the other scores are exact."
+        "A lower bound comes from importance sampling; the other scores are exact. "
+        "Its slack is how much higher the truth may be."
     )
     yield Table("scores", ranking.table, caption, in_summary=True)
     yield Table("scores_by_row", ranking.rows.rename_axis("row"))
@@ -43,26 +47,33 @@ def scores(subject: Subject) -> Iterator[Block]:
             )
 
 
+def hidden_cells(subject: Subject) -> Iterator[Block]:
+    if (ranking := subject.ranking) and len(ranking.hidden) > 1:
+        caption = (
+            "A fifth of each held-out row's cells were hidden, and each model guessed them. Lower is "
+            "better. A number counts its squared error in scaled units, and a wrong category 1."
+        )
+        yield Table("hidden_cells", ranking.hidden, caption, in_summary=True)
+
+
 def autoencoders(subject: Subject) -> Iterator[Block]:
     rows = subject.scored
     errors = {
-        name: (model.n_components_, model.reconstruction_error(rows).mean(), -model.score(rows))
+        name: (model.n_components_, model.reconstruction_error(rows).mean())
         for name, model in subject.models.items()
         if isinstance(model, Autoencoder)
     }
     if not errors:
         return
-    names = ["components", "reconstruction_error", "hidden_cell_error"]
+    names = ["components", "reconstruction_error"]
     table = pd.DataFrame(errors.values(), pd.Index(errors, name="model"), names)
     yield (
         "An autoencoder's guide is a point mass, which gives no bound on log p(x). "
-        f"It is judged apart, by its errors on {subject.describe(rows)}."
+        f"It is judged by hidden cells, and by reconstruction on {subject.describe(rows)}."
     )
     caption = (
         "Mean error per cell; lower is better. A number counts its squared error, and a wrong "
-        "category counts 1. Reconstruction is in the data's own units, so the widest column leads "
-        "it. The error on cells hidden from the encoder is in scaled units, and copying the input "
-        "cannot lower it."
+        "category counts 1. It is in the data's own units, so the widest column leads it."
     )
     yield Table("autoencoders", table, caption, in_summary=True)
 
@@ -89,10 +100,11 @@ def training(subject: Subject) -> Iterator[Block]:
 
 
 def readings(subject: Subject) -> Iterator[Block]:
-    if not subject.densities:
+    models = {name: m for name, m in subject.densities.items() if m.n_components_}
+    if not models:
         return
-    draws = {name: EXACT_DRAWS if m.exact else DRAWS for name, m in subject.densities.items()}
-    found = {n: m.diagnose(subject.diagnosed, draws[n]) for n, m in subject.densities.items()}
+    draws = {name: EXACT_DRAWS if m.exact else DRAWS for name, m in models.items()}
+    found = {n: m.diagnose(subject.diagnosed, draws[n]) for n, m in models.items()}
     rows = pd.concat(found, names=["model", "row"])
     means = rows.groupby("model", sort=False)[READINGS].mean()
     yield (
@@ -103,7 +115,7 @@ def readings(subject: Subject) -> Iterator[Block]:
     caption = f"Nats per row, over {subject.describe(subject.diagnosed)}."
     yield Table("elbo", means, caption, in_summary=True)
     yield Table("elbo_by_row", rows)
-    if exact := [name for name, model in subject.densities.items() if model.exact]:
+    if exact := [name for name, model in models.items() if model.exact]:
         yield (
             f"The guide of {' and of '.join(exact)} is the Bayes encoder. "
             "It leaves no gap and its weights are constant, so there is no k̂ to estimate."

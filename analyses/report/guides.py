@@ -10,7 +10,7 @@ from matplotlib.lines import Line2D
 from scipy.stats import gaussian_kde
 
 from ..compare_guides import FITTED, MEANS, GuideComparison
-from ..compare_models import CLEAR
+from ..ranking import CLEAR
 from .blocks import Block, Finding, Gallery, Panel, Table
 from .plots import BLUE, COLOURS, GREY, ORANGE, new_plot, plain, plot_khat
 from .subject import Subject

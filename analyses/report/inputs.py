@@ -8,6 +8,7 @@ from typing import Any
 import pandas as pd
 
 from ..estimators.factor import FactorModel
+from ..families import BASELINE
 from . import findings
 from .blocks import Block, Code, Finding, Table
 from .subject import SIMULATED_TABLES, Subject
@@ -24,6 +25,8 @@ def data(subject: Subject) -> Iterator[Block]:
         f"Scores and checks use the {facts['held_out_rows']:,} held-out rows, "
         "and are fair as long as those rows had no part in the fit."
     )
+    if subject.split:
+        yield f"The rows were parted by {subject.split.how}, with copies of a row on one side."
     if subject.fitted_elsewhere:
         yield Finding(
             "A model came already fitted. If it has seen these rows, its scores flatter it.",
@@ -72,6 +75,27 @@ def data_facts(subject: Subject) -> dict[str, Any]:
         "image_shape": schema.image_shape,
         "label": None if subject.labels is None else subject.labels.name,
     }
+
+
+def next_steps(subject: Subject) -> Iterator[Block]:
+    if skipped := subject.journal.skipped:
+        yield Finding(f"To keep the budget, {len(skipped)} steps were skipped.", warning=True)
+        yield f"Skipped: {'; '.join(skipped)}."
+    if subject.train is None or not subject.ranking:
+        return
+    leader, refitted = subject.leader, not any(step.startswith("Refit") for step in skipped)
+    folder = "models/recommended, refitted to all rows" if refitted else f"models/{leader}"
+    if leader == BASELINE:
+        yield Finding("No model beats independent columns, so these rows show no structure to use.")
+    else:
+        yield Finding(f"Use {leader}. It is saved as {folder}.")
+    yield "These commands encode rows, fill their blanks, score them and draw new ones:"
+    model = folder.partition(",")[0]
+    yield Code(
+        f"statenc encode {model} DATA\nstatenc impute {model} DATA\n"
+        f"statenc score models/{leader} DATA\nstatenc sample {model} -n 1000"
+    )
+    yield f"models/{leader} has not seen the held-out rows, so it can give tail probabilities."
 
 
 def reproduce(subject: Subject) -> Iterator[Block]:

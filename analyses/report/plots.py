@@ -10,9 +10,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from ...inference.psis import RELIABLE
-from ..compare_models import CLEAR
 from ..estimators.autoencoders import Autoencoder
 from ..estimators.base import Estimator
+from ..ranking import CLEAR
 
 # Okabe and Ito's colours and three of Tol's, made for colour-blind readers. Shapes differ too.
 COLOURS: tuple[str, ...] = (

@@ -1,6 +1,7 @@
 """What a report is about, and the measurements that several of its sections share."""
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -9,11 +10,15 @@ import numpy as np
 import pandas as pd
 from xarray import DataTree
 
+from ...inference.progress import check_time
 from ..compare_guides import GuideComparison
-from ..compare_models import ModelComparison, compare_models
+from ..compare_models import ranking_of
 from ..estimators.answers import Answers
 from ..estimators.density import DensityEstimator
+from ..estimators.mixture import GaussianMixture
 from ..journal import Journal
+from ..ranking import ModelComparison
+from ..split import Split
 from ..tables.schema import Schema
 
 # Costly measurements use a random sample of the held-out rows. Each section states its size.
@@ -22,6 +27,7 @@ CHECKED_CELLS, FEWEST_CHECKED, MOST_CHECKED = 100_000, 200, 1000
 MOST_DIAGNOSED = 200
 MOST_PLOTTED = 2000
 SIMULATED_TABLES = 20
+WIDE = 200  # columns, past which only the recommended model is checked
 
 
 @dataclass(frozen=True)
@@ -34,6 +40,8 @@ class Subject:
     models: dict[str, Answers]
     test: pd.DataFrame
     train: pd.DataFrame | None = None
+    split: Split | None = None
+    other_folds: Sequence[tuple[dict[str, Any], pd.DataFrame]] = ()  # fits, and their held-out rows
     labels: pd.Series | None = None  # with the index of `test`
     left_out: dict[Any, str] = field(default_factory=dict)  # columns that no model saw, and why
     guides: GuideComparison | None = None
@@ -67,25 +75,40 @@ class Subject:
     def plotted(self) -> pd.DataFrame:
         return self.sample(MOST_PLOTTED)
 
+    @property
+    def error(self) -> float:
+        """By how much the fit's own sampling error widens that of the checked rows."""
+        return float(1 + len(self.checked) / self.schema.n_rows) ** 0.5
+
     @cached_property
     def ranking(self) -> ModelComparison | None:
         """None if no model gives log p(x), or if scoring failed."""
-        if self.densities:
-            with self.journal.step("Scoring the models"):
-                return compare_models(self.densities, self.scored)
+        if self.densities or len(self.models) > 1:
+            with self.journal.step("Scoring the models", 0.5):
+                groups = None if self.split is None else pd.Series(self.split.groups)
+                return ranking_of([(self.models, self.scored), *self.other_folds], groups)
         return None
 
     @property
     def leader(self) -> str:
-        """The model that the predictive checks draw and that `posterior.nc` holds."""
-        return str(next(iter(self.ranking.table.index if self.ranking else self.models)))
+        """The recommended model, which the checks draw and `posterior.nc` holds."""
+        return self.ranking.recommended if self.ranking else next(iter(self.models))
+
+    @property
+    def best_coder(self) -> str | None:
+        """The best-ranked model with a continuous latent."""
+        names = [*(self.ranking.table.index if self.ranking else []), *self.models]
+        coders = (n for n in names if not isinstance(self.models[n], GaussianMixture))
+        return next((name for name in coders if self.models[name].n_components_), None)
 
     @cached_property
     def trees(self) -> dict[str, DataTree]:
         """Rows, latents and simulated tables, for the leader and every model with a prior."""
         found = {}
-        for name in dict.fromkeys([self.leader, *self.densities]):
+        wide = len(self.schema.fitted) > WIDE
+        for name in dict.fromkeys([self.leader, *([] if wide else self.densities)]):
             with self.journal.step(f"Simulating from {name}"):
+                check_time()
                 tree = self.models[name].to_arviz(self.checked, SIMULATED_TABLES)
                 tree.attrs["model"] = name
                 found[name] = tree

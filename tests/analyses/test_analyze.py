@@ -1,5 +1,6 @@
 import json
 import re
+import shutil
 from html.parser import HTMLParser
 
 import numpy as np
@@ -7,6 +8,7 @@ import pandas as pd
 import pytest
 import xarray as xr
 from numpy.testing import assert_allclose
+from playwright.sync_api import sync_playwright
 
 import statenc
 from statenc import InputError
@@ -67,19 +69,22 @@ def read(analysis, name):
 def test_models_share_one_schema_from_the_training_rows(analysis, table):
     (schema,) = {id(model.schema_): model.schema_ for model in analysis.models.values()}.values()
     assert schema.fitted == (SCRIPT, MATH, "plain", "kind")
-    assert schema.n_rows == 160
+    assert schema.n_rows == 150
     train = table[~analysis.held_out]
     assert_allclose(analysis.models["factor"].mean_[2], train.plain.mean(), atol=1e-3)
 
 
 def test_scores_are_the_saved_models_on_the_held_out_rows(analysis, table):
-    test = table[(read(analysis, "split").side == "test").to_numpy()]
-    scores = read(analysis, "scores").log_evidence
-    assert set(scores.index) == {"gmm", "factor", "vae"}
-    assert scores.index[0] == "gmm"
-    for name, score in scores.items():
-        assert_allclose(statenc.load(analysis.folder / "models" / name).score(test), score)
-    hidden = read(analysis, "autoencoders").hidden_cell_error["denoising"]
+    held = (read(analysis, "split").side == "test").to_numpy()
+    test, rows = table[held], read(analysis, "scores_by_row")
+    assert_allclose(rows.mean(), read(analysis, "scores").log_evidence)
+    assert set(rows) == {"gmm", "factor", "vae", "independent"}
+    assert analysis.ranking.recommended == "gmm"
+    for name, scores in rows.items():
+        saved = statenc.load(analysis.folder / "models" / name)
+        assert_allclose(saved.score_samples(test), scores[held], rtol=1e-6)
+    assert statenc.load(analysis.folder / "models" / "recommended").schema_.n_rows == 200
+    hidden = read(analysis, "hidden_cells").hidden_cell_error["denoising"]
     assert_allclose(hidden, -analysis.models["denoising"].score(test))
 
 
@@ -96,7 +101,7 @@ def test_the_summary_is_strict_json(analysis):
     text = (analysis.folder / "summary.json").read_text("utf-8")
     summary = json.loads(text, parse_constant=pytest.fail)
     assert summary == analysis.summary
-    assert summary["data"]["held_out_rows"] == 40
+    assert summary["data"]["held_out_rows"] == 50
     assert list(summary["data"]["set_aside"]) == ["constant"]
     agreement = summary["tables"]["agreement_gmm"]["gmm"]
     assert agreement["adjusted_rand"] == agreement["purity"] == 1
@@ -115,6 +120,35 @@ def test_the_page_stands_alone_and_shows_text_as_text(analysis):
     assert f"−{-read(analysis, 'scores').difference['factor']:.3f}" in page.text
     for caveat in ("missing at random", "independent of z", "excluded", "No model saw it"):
         assert caveat in page.text
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="Chromium is not installed")
+def test_a_browser_shows_text_as_text_and_asks_for_nothing(analysis):
+    requests, errors = [], []
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        page = browser.new_page(viewport={"width": 375, "height": 800})
+        page.on("request", lambda request: requests.append(request.url))
+        for event in ("console", "pageerror", "dialog"):
+            page.on(event, lambda problem: errors.append(problem))
+        page.goto(analysis.page.as_uri())
+        text = page.inner_text("body")
+        assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
+        assert page.evaluate("document.documentElement.scrollWidth") <= 375
+        browser.close()
+    assert all(word in text for word in (SCRIPT, MATH, FORMULA))
+    assert [url for url in requests if not url.startswith("data:")] == [analysis.page.as_uri()]
+    assert not errors
+
+
+def test_a_spent_budget_skips_steps_and_says_so(table, tmp_path):
+    models = {"factor": statenc.FactorModel(1), "vae": statenc.VAE(max_epochs=10**6)}
+    models["vae"].set_params(validation_fraction=0)  # nothing but the budget can stop it
+    found = statenc.analyze(table, tmp_path / "out", budget=6, models=models)
+    assert not found.failures
+    assert "Comparing guides" in found.summary["skipped"]
+    assert not found.models["vae"].converged_
+    assert "To keep the budget" in Page(found.page).text
 
 
 def test_a_family_that_fails_says_so_and_the_rest_stands(analysis):
