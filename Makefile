@@ -31,3 +31,7 @@ bench: .venv/installed
 	$(BIN)/python benchmarks/svi_step.py
 	$(BIN)/python benchmarks/evidence.py $(DATA)
 	$(BIN)/python benchmarks/answers.py $(DATA)
+	$(BIN)/python benchmarks/mixture_optima.py $(DATA)
+	$(BIN)/python benchmarks/mixture_choice.py $(DATA)
+	$(BIN)/python benchmarks/recommendation.py
+	$(BIN)/python benchmarks/own_model.py

@@ -110,7 +110,7 @@ def analyze(
         if not given and len(ranked) > 1 and not isinstance(guides, Mapping):
             with journal.step("Cross-validating", FOLDS):
                 folds = []
-                for k in range(1, split.count):
+                for k in range(1, split.n_folds):
                     fold = fit_alike(ranked, rows[split.folds != k], column_types, seed)
                     check_time()  # a fit that was cut short would be ranked unfairly
                     folds.append((fold, rows[split.folds == k]))
@@ -176,7 +176,7 @@ def _guides(
         if demanded or (asked and isinstance(model, VAE)):
             with subject.journal.step(step, GUIDES):
                 settings: Any = asked if demanded else {}
-                return compare_guides(model, train, subject.diagnosed, **settings)  # type: ignore[arg-type]
+                return compare_guides(model, train, subject.diagnosed, **settings)
             if demanded and step in subject.journal.errors:
                 raise subject.journal.errors[step]
             break

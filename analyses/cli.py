@@ -1,6 +1,7 @@
 """The command line. Each command imports what it needs, so that `--help` is quick."""
 
 import math
+import runpy
 import shlex
 import sys
 import warnings
@@ -9,9 +10,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Context, Exit, Option, Typer
+from typer import Argument, Context, Exit, Option, Typer
 
-from ..ppl_models.errors import InputError
+from ..ppl_models.errors import InputError, choose
 from .cli_console import check_output, emit, progress_bars, say, show_warning
 from .cli_options import (
     Columns,
@@ -159,6 +160,38 @@ def compare_guides(
 
 
 @app.command()
+def compare_posteriors(
+    context: Context,
+    model: Annotated[str, Argument(metavar="FILE.py:MODEL", help="A Pyro model. The file is run.")],
+    out: Folder,
+    args: Annotated[
+        str | None, Option(help="The file's tuple or dict of arguments.", metavar="NAME")
+    ] = None,
+    guides: Annotated[str, Option(help="Autoguides.", metavar="A,B")] = "mean-field,full-rank,flow",
+    nuts: Annotated[bool, Option(help="Hold the guides against NUTS.")] = True,
+    seed: Seed = 0,
+) -> None:
+    """Fit guides to your own Pyro model, and say whether they are good enough."""
+    from .compare_posteriors import compare_posteriors
+    from .tables.folders import check_target
+
+    check_target(out, "report")
+    file, _, name = model.rpartition(":")
+    names = _run_file(file)
+    given = choose(names, args, f"name in {file}") if args else ()
+    positional, named = ((), given) if isinstance(given, dict) else (given, {})
+    if not isinstance(positional, tuple | list):
+        raise InputError(f"--args must name a tuple or a dict, and {args} is neither.")
+    with progress_bars():
+        program, reference = choose(names, name, f"name in {file}"), "nuts" if nuts else None
+        found = compare_posteriors(
+            program, positional, named, listed(guides) or (), reference, random_state=seed
+        )
+        result = found.report(out, model, context.obj)
+    say(result)
+
+
+@app.command()
 @with_groups
 def report(
     context: Context,
@@ -293,6 +326,16 @@ def _analyze(context: Context, out: Path, columns: Columns, data: Data, **argume
         about: Any = {"title": data.path.name, "command": context.obj, "column_types": types}
         result = analyze(frame, out, **columns.selection(frame), **about, **arguments)
     say(result)
+
+
+def _run_file(file: str) -> dict[str, Any]:
+    if not Path(file).is_file():
+        raise InputError(f"There is no file {file!r}; name the model as in file.py:model.")
+    try:
+        names = runpy.run_path(file)
+    except Exception as error:
+        raise InputError(f"Running {file} failed: {type(error).__name__}: {error}") from error
+    return {name: value for name, value in names.items() if not name.startswith("__")}
 
 
 def _load(model: Path, device: str) -> Any:

@@ -81,7 +81,7 @@ def compare_guides(
             "gives no bound on log p(x), and the guides of the other models are already exact."
         )
     check_is_fitted(vae)
-    named = _named(guides)
+    named = named_guides(guides)
     for guide in named.values():
         vae._swapped(guide)  # a guide of the wrong shape is refused before any is trained
     held = _sample(as_frame(test), vae, max_rows)
@@ -176,7 +176,7 @@ def _summary(rows: pd.DataFrame, ranked_by: str) -> pd.DataFrame:
     return table.join(rest).rename_axis("guide")
 
 
-def _named(guides: Any) -> dict[str, Any]:
+def named_guides(guides: Any) -> dict[str, Any]:
     if isinstance(guides, Mapping):
         pairs = [(str(name), guide) for name, guide in guides.items()]
     else:
@@ -189,7 +189,9 @@ def _named(guides: Any) -> dict[str, Any]:
         raise InputError(f"There is no guide to compare; try {', '.join(USUAL_GUIDES)}.")
     named: dict[str, Any] = {}
     for name, guide in pairs:
-        named[f"{name} ({len(named) + 1})" if name in (*named, FITTED, "true") else name] = guide
+        named[
+            f"{name} ({len(named) + 1})" if name in (*named, FITTED, "true", "nuts") else name
+        ] = guide
     return named
 
 

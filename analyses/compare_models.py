@@ -58,7 +58,8 @@ def compare_models(
     chosen = choose_columns(frame, group=group, time=time)
     split, estimators = chosen.split(seed), with_baseline(estimators)
     folds = [
-        (chosen.frame[split.folds != k], chosen.frame[split.folds == k]) for k in range(split.count)
+        (chosen.frame[split.folds != k], chosen.frame[split.folds == k])
+        for k in range(split.n_folds)
     ]
     fits = [
         (fit_alike(estimators, train, column_types, seed), held)
@@ -96,7 +97,7 @@ def fit_alike(
 def ranking_of(
     fits: Sequence[tuple[Mapping[str, Any], pd.DataFrame]], groups: pd.Series | None
 ) -> ModelComparison:
-    """Pool the held-out rows of some folds. The first has every model, and the rest may lack some."""
+    """Pool the held-out rows of some folds. Those after the first may lack the autoencoders."""
     models, first = fits[0]
     densities = {name: m for name, m in models.items() if isinstance(m, DensityEstimator)}
     if not densities and len(models) < 2:
@@ -128,7 +129,7 @@ def _size(model: Any) -> int:
 
 
 def _slack(vae: Any, held: pd.DataFrame) -> float:
-    """How much higher a VAE's true score may be: what annealing adds on a few rows, and its error."""
+    """How much higher a VAE's true score may be: what annealing adds, and its error."""
     batch = vae.to_batch(held[:: 1 + len(held) // SLACK_ROWS]).to(vae.device)
     try:
         with isolated(vae.seed_):
@@ -161,4 +162,4 @@ def _differences(one: Schema, two: Schema) -> Iterator[str]:
                 "scores cannot be compared; give both the same column_types."
             )
     if matrix_columns(one.features) and not matrix_columns(two.features):
-        yield "{one} scores counts given each row's size and {two} does not; give both the same column_types."
+        yield "{one} scores counts given each row's size and {two} does not; type them alike."

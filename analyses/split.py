@@ -93,7 +93,7 @@ class Split(NamedTuple):
     how: str
 
     @property
-    def count(self) -> int:
+    def n_folds(self) -> int:
         return int(self.folds.max()) + 1
 
 

@@ -22,7 +22,14 @@ from .tables.schema import Schema
 
 FORMAT = 1
 ALWAYS = ("seed_", "offset_", "calibration_")
-ESTIMATORS = ("Autoencoder", "DenoisingAutoencoder", "FactorModel", "GaussianMixture", "VAE")
+ESTIMATORS = (
+    "Autoencoder",
+    "BayesianGaussianMixture",
+    "DenoisingAutoencoder",
+    "FactorModel",
+    "GaussianMixture",
+    "VAE",
+)
 
 
 def save(estimator: Estimator, path: str | PathLike[str]) -> None:

@@ -102,7 +102,8 @@ def main(folder, only=None):
         print(table.round(3).to_string())
         for measure in ("held_out", "ari"):
             print(
-                f"Mean lead in {measure}: {(table[measure] - table[f'mclust_{measure}']).mean():.3f}"
+                f"Mean lead in {measure}: "
+                f"{(table[measure] - table[f'mclust_{measure}']).mean():.3f}"
             )
     if only != "small":
         print(pd.Series(diamonds(folder)).to_string())

@@ -18,6 +18,7 @@ from ..ppl_models.components import Reading
 from ..ppl_models.data import Batch
 from ..ppl_models.mixture import Mixture
 from .acceleration import Leaps
+from .progress import seconds_left
 from .spurious import spurious
 
 NEGLIGIBLE = -400.0  # log-responsibilities stop here, short of the slow denormal numbers
@@ -164,7 +165,7 @@ def advance(
                 continue
             histories[i] += (scores[place],)
             run = replace(runs[i], history=histories[i], flaw=flaw)
-            if flaw or run.passes >= until or (leaps.steady and run.converged(tol)):
+            if flaw or run.passes >= until or _late(run) or (leaps.steady and run.converged(tol)):
                 runs[i] = replace(run, parameters=snapshot(model, place))
             else:
                 going.append(place)
@@ -198,12 +199,18 @@ def race(
         runs = sorted(runs, key=lambda run: (bool(run.flaw), -run.log_likelihood))
         until = max_iter if width == 1 else min(until, max_iter)
         due = [r for r in runs[:width] if not (r.flaw or r.passes >= until or r.converged(tol))]
+        due = [run for run in due if not _late(run)]
         if due:
             waiting = [run for run in runs if not any(run is other for other in due)]
             runs = advance(model, due, source, until, tol, leap, strict) + waiting
         elif width == 1:
             return runs[0]
         width, until = (width + 1) // 2, 2 * until
+
+
+def _late(run: Run) -> bool:
+    """Past a time limit, a run that has made a pass goes no further."""
+    return run.passes > 0 and seconds_left() < 0
 
 
 def stack(model: Mixture, runs: list[Run]) -> None:

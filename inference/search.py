@@ -13,6 +13,7 @@ from ..ppl_models.data import Batch
 from ..ppl_models.mixture import Mixture
 from .em import FIRST_HEAT, Run, race, responsibilities, settle
 from .partitions import Partitions
+from .progress import seconds_left
 from .starts import labelled, points
 
 ROUGH_PASSES, ROUGH_TOL = 32, 1e-4
@@ -66,6 +67,8 @@ class Search:
         limit, stalled = self.rows.spent + budget, 0
         n = self.affordable(budget / 2 / patience, 0, 32)
         while self.k > 1 and stalled < patience and self.rows.spent < limit and (n or run.flaw):
+            if seconds_left() < 0:
+                break
             if run.flaw:
                 shares = self.fresh(max(n, 9))
             else:

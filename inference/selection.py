@@ -18,7 +18,7 @@ from ..ppl_models.data import Batch
 from ..ppl_models.mixture import Mixture
 from .criteria import Folds, bic, overlap
 from .em import Run, race, responsibilities, settle
-from .progress import track
+from .progress import seconds_left, time_limit, track
 from .search import ROUGH_PASSES, ROUGH_TOL, Rows, Search, work
 from .starts import subsample
 
@@ -71,7 +71,8 @@ class Sweep:
 
     def run(self) -> list[Trial]:
         """Every trial, the chosen one first and the rejected ones last."""
-        self._climb()
+        with time_limit(0.6 * seconds_left()):
+            self._climb()
         trials, whole = self._ranked(), self._sample.batch is self.batch
         trials = _ranked([*map(self._improve, trials[:FINALISTS]), *trials[FINALISTS:]])
         while not trials[0].flaw:
@@ -82,6 +83,10 @@ class Sweep:
             if not best.flaw and (trials[0] is best or not whole):
                 return [best, *_ranked(others + rest)]
         return trials if whole else replace(self, sampled=False).run()
+
+    @property
+    def _late(self) -> bool:
+        return seconds_left() < 0 and any(not trial.flaw for trial in self._tried.values())
 
     @property
     def _alone(self) -> bool:
@@ -111,13 +116,14 @@ class Sweep:
         live = list(self.covariances)
         for k in track(counts, "Mixtures", len(counts)):
             for place, name in enumerate(live):
-                self._try(name, k, leading=place == 0)
+                if not self._late:
+                    self._try(name, k, leading=place == 0)
             live.sort(key=lambda name: min(self._scores(name), default=inf))
-            if self.counts is None and not (live := self._survivors(live, k)):
+            if self._late or (self.counts is None and not (live := self._survivors(live, k))):
                 break
         best, limit = self._ranked()[0], self._sample.spent + BUDGET / 3
         for name in self.covariances:
-            if (name, best.k) not in self._tried and self._sample.spent < limit:
+            if (name, best.k) not in self._tried and self._sample.spent < limit and not self._late:
                 self._try(name, best.k, leading=False)
 
     def _survivors(self, live: list[str], k: int) -> list[str]:

@@ -2,8 +2,9 @@
 
 import json
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from html import escape
 from os import PathLike
 from pathlib import Path
@@ -19,6 +20,7 @@ from ..compare_guides import GuideComparison
 from ..estimators.answers import Answers
 from ..estimators.base import seed_from
 from ..families import family_of
+from ..journal import Journal
 from ..split import find_labels
 from ..tables.folders import check_target, replacing
 from ..tables.frames import as_frame
@@ -128,50 +130,53 @@ def write_report(subject: Subject, folder: Path) -> dict[str, Any]:
         with subject.journal.step("Writing posterior.nc"):
             check_time()
             tree.to_netcdf(folder / "posterior.nc", engine="h5netcdf")
-    sections = [_section(subject, anchor, folder) for anchor in SECTIONS]
+    builders = {a: (title, partial(build, subject)) for a, (title, build) in SECTIONS.items()}
+    facts = {"title": subject.title, "leader": subject.leader, "data": inputs.data_facts(subject)}
+    return write_page(builders, facts | {"run": inputs.run_facts(subject)}, subject.journal, folder)
+
+
+def write_page(
+    builders: Mapping[str, tuple[str, Callable[[], Iterator[Block]]]],
+    facts: dict[str, Any],
+    journal: Journal,
+    folder: Path,
+) -> dict[str, Any]:
+    """Run the sections, and write their tables, the summary and the page."""
+    sections = [_section(anchor, *builders[anchor], journal, folder) for anchor in builders]
     sections = [section for section in sections if section.blocks or section.failure]
-    tables = [b for section in sections for b in section.blocks if isinstance(b, Table)]
-    summary: dict[str, Any] = _strict(_summary(subject, sections, tables))
+    blocks = [(section.anchor, block) for section in sections for block in section.blocks]
+    summary = {
+        "format": FORMAT,
+        **facts,
+        "findings": [
+            {"text": block.text, "section": anchor, "warning": block.warning}
+            for anchor, block in blocks
+            if isinstance(block, Finding)
+        ],
+        "failures": journal.failures,
+        "skipped": journal.skipped,
+        "tables": {b.name: b.frame for _, b in blocks if isinstance(b, Table) and b.in_summary},
+        "run": facts["run"] | {"seconds": journal.seconds},
+    }
+    summary = _strict(summary)
     text = json.dumps(summary, indent=1, allow_nan=False)
     (folder / "summary.json").write_text(text + "\n", "utf-8")
     (folder / "report.html").write_text(render(summary, sections), "utf-8", "replace")
     return summary
 
 
-def _section(subject: Subject, anchor: str, folder: Path) -> Section:
-    title, build = SECTIONS[anchor]
+def _section(anchor: str, title: str, build: Any, journal: Journal, folder: Path) -> Section:
     section, step = Section(anchor, title), f"Writing '{title}'"
-    with subject.journal.step(step):
-        if anchor not in ALWAYS:
-            check_time()
-        for block in build(subject):
+    stop_if_late = (lambda: None) if anchor in ALWAYS else check_time
+    with journal.step(step):
+        stop_if_late()
+        for block in build():
             if isinstance(block, Table):
                 write_csv(block.frame, folder / "tables" / f"{block.name}.csv", index=True)
             section.blocks.append(block)
-            if anchor not in ALWAYS:
-                check_time()
-    section.failure = subject.journal.failures.get(step, "")
+            stop_if_late()
+    section.failure = journal.failures.get(step, "")
     return section
-
-
-def _summary(subject: Subject, sections: list[Section], tables: list[Table]) -> dict[str, Any]:
-    findings = [
-        {"text": block.text, "section": section.anchor, "warning": block.warning}
-        for section in sections
-        for block in section.blocks
-        if isinstance(block, Finding)
-    ]
-    return {
-        "format": FORMAT,
-        "title": subject.title,
-        "findings": findings,
-        "failures": subject.journal.failures,
-        "skipped": subject.journal.skipped,
-        "leader": subject.leader,
-        "data": inputs.data_facts(subject),
-        "tables": {table.name: table.frame for table in tables if table.in_summary},
-        "run": inputs.run_facts(subject) | {"seconds": subject.journal.seconds},
-    }
 
 
 def _strict(value: Any) -> Any:

@@ -45,7 +45,7 @@ class Margin:
 
     @property
     def valley(self) -> float:
-        """The chance of so few real rows in a stretch that holds a middle tenth of the simulated."""
+        """The chance of so few real rows where a middle tenth of the simulated ones lie."""
         cuts = np.quantile(self.simulated, np.linspace(0.2, 0.8, 13))
         low, high = cuts[:-2, None], cuts[2:, None]
         shares = ((low <= self.simulated.ravel()) & (self.simulated.ravel() <= high)).mean(1)

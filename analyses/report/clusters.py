@@ -74,7 +74,7 @@ def _sizes(subject: Subject, name: str, model: GaussianMixture) -> Iterator[Bloc
 
 
 def _pictures(subject: Subject, name: str, model: GaussianMixture) -> Iterator[Block]:
-    if len(model.selection_) > 1:
+    if len(model.selection_) > 1 and "criterion_value" in model.selection_:
         yield Gallery(
             [Panel.of(plot_selection(model), f"The criterion for each candidate of {name}.")],
             "The leading covariance structures, by number of components. Lower is better, and the "
@@ -124,13 +124,8 @@ def _short(value: Any) -> str:
 
 def plot_selection(mixture: GaussianMixture) -> Figure:
     """The criterion by covariance structure and number of components."""
-    criterion = getattr(mixture, "criterion", "bic")
-    table = mixture.selection_.query("status != 'rejected'")
-    values = table[
-        next(
-            c for c in ("criterion", criterion, "bic") if c in table and table[c].dtype.kind == "f"
-        )
-    ]
+    criterion, table = mixture.criterion, mixture.selection_.query("status != 'rejected'")
+    values = table.criterion_value
     table = table.assign(behind=values - values[table.status == "chosen"].iloc[0])
     figure, axes = new_plot(
         "The choice of a mixture", "components", f"{criterion} above the choice", 3.3

@@ -125,7 +125,8 @@ def about_correlations(name: str, pairs: pd.DataFrame) -> Iterator[Finding]:
     missed = pairs[pairs.difference.abs() > pairs.by_chance.clip(lower=SMALLEST_CORRELATION)]
     for (one, two), pair in missed.iloc[:1].iterrows():
         yield Finding(
-            f"{name} misses the correlation of {_some([one, two])}: it is {pair.real:.2f} in the real "
+            f"{name} misses the correlation of {_some([one, two])}: it is "
+            f"{pair.real:.2f} in the real "
             f"rows and {pair.simulated:z.2f} in simulated ones. "
             f"In all, it misses {len(missed):,} of {len(pairs):,} pairs.",
             warning=True,

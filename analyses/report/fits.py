@@ -50,7 +50,8 @@ def scores(subject: Subject) -> Iterator[Block]:
 def hidden_cells(subject: Subject) -> Iterator[Block]:
     if (ranking := subject.ranking) and len(ranking.hidden) > 1:
         caption = (
-            "A fifth of each held-out row's cells were hidden, and each model guessed them. Lower is "
+            "A fifth of each held-out row's cells were hidden, and each "
+            "model guessed them. Lower is "
             "better. A number counts its squared error in scaled units, and a wrong category 1."
         )
         yield Table("hidden_cells", ranking.hidden, caption, in_summary=True)

@@ -101,8 +101,8 @@ def next_steps(subject: Subject) -> Iterator[Block]:
 def reproduce(subject: Subject) -> Iterator[Block]:
     facts = run_facts(subject)
     yield Code(subject.command)
-    versions = ", ".join(f"{name} {number}" for name, number in facts["versions"].items())
-    yield f"The seed was {subject.seed}, and the versions were {versions}."
+    used = ", ".join(f"{name} {number}" for name, number in facts["versions"].items())
+    yield f"The seed was {subject.seed}, and the versions were {used}."
     yield "The table's names and cells, as read, have this SHA-256:"
     yield Code(subject.data_sha256)
     yield (
@@ -112,13 +112,16 @@ def reproduce(subject: Subject) -> Iterator[Block]:
 
 
 def run_facts(subject: Subject) -> dict[str, Any]:
-    versions = {"python": platform.python_version()} | {name: version(name) for name in LIBRARIES}
     return {
         "command": subject.command,
         "seed": subject.seed,
         "data_sha256": subject.data_sha256,
-        "versions": versions,
+        "versions": versions(),
     }
+
+
+def versions() -> dict[str, str]:
+    return {"python": platform.python_version()} | {name: version(name) for name in LIBRARIES}
 
 
 def _columns(subject: Subject) -> pd.DataFrame:

@@ -40,8 +40,8 @@ def latent_space(subject: Subject) -> Iterator[Block]:
             "to the model. Codes with more than two dimensions are shown along the two directions "
             "that vary most with the data, so groups that overlap here may part in another.",
         )
-    if name := subject.best_coder:
-        yield from _meanings(subject, name, values)
+    if coder := subject.best_coder:
+        yield from _meanings(subject, coder, values)
 
 
 def _meanings(subject: Subject, name: str, values: np.ndarray) -> Iterator[Block]:
@@ -65,7 +65,8 @@ def _meanings(subject: Subject, name: str, values: np.ndarray) -> Iterator[Block
     table = pd.DataFrame({"spread": spreads[used], "follows": map(leading, used)})
     caption = (
         f"What each dimension of {name} means: the columns that it correlates with most. For a "
-        "category the figure is the correlation ratio, which has no sign. Unused dimensions are left out."
+        "category the figure is the correlation ratio, which has no sign. "
+        "Unused dimensions are left out."
     )
     yield Table(f"meanings_{name}", table.rename_axis("latent"), caption)
     yield Table(f"latent_correlations_{name}", strengths.rename_axis("column"))
@@ -115,14 +116,16 @@ def images(subject: Subject) -> Iterator[Block]:
             " An autoencoder decodes draws from a Gaussian fitted to its codes, with no noise."
         )
     yield Gallery(panels, caption)
-    if name := subject.best_coder:
+    if coder := subject.best_coder:
         yield Gallery(
             [
                 Panel.of(
-                    plot_latent_grid(subject.models[name], subject.plotted, name), "A latent grid."
+                    plot_latent_grid(subject.models[coder], subject.plotted, coder),
+                    "A latent grid.",
                 )
             ],
-            f"Images that {name} decodes from a grid over the latent plane that changes them most. "
+            f"Images that {coder} decodes from a grid over the latent "
+            "plane that changes them most. "
             "Neighbours should change smoothly.",
         )
 

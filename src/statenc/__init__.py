@@ -6,6 +6,7 @@ from typing import Any
 # Names load on first use, so that `statenc --help` does not wait for torch.
 _HOMES = {
     "Autoencoder": "analyses.estimators.autoencoders",
+    "BayesianGaussianMixture": "analyses.estimators.bayesian",
     "DenoisingAutoencoder": "analyses.estimators.autoencoders",
     "FactorModel": "analyses.estimators.factor",
     "GaussianMixture": "analyses.estimators.mixture",
@@ -18,22 +19,27 @@ _HOMES = {
     "bootstrap": "analyses.bootstrap",
     "compare_guides": "analyses.compare_guides",
     "compare_models": "analyses.compare_models",
+    "compare_posteriors": "analyses.compare_posteriors",
     "load": "analyses.store",
     "plot_calibration": "analyses.report.guides",
     "plot_correlations": "analyses.report.relations",
     "plot_ellipses": "analyses.report.clusters",
+    "plot_forest": "analyses.report.posteriors",
     "plot_gaps": "analyses.report.guides",
     "plot_images": "analyses.report.plots",
     "plot_khat": "analyses.report.plots",
     "plot_latent": "analyses.report.plots",
     "plot_latent_grid": "analyses.report.latents",
+    "plot_pair": "analyses.report.posteriors",
     "plot_posterior": "analyses.report.guides",
     "plot_predictive": "analyses.report.checks",
+    "plot_rank": "analyses.report.posteriors",
     "plot_ranking": "analyses.report.plots",
     "plot_selection": "analyses.report.clusters",
     "plot_training": "analyses.report.plots",
     "read_table": "analyses.tables.read",
     "report": "analyses.report.build",
+    "to_arviz": "analyses.posterior_tree",
 }
 __all__ = list(_HOMES)
 
