@@ -241,20 +241,15 @@ def _verdict(
 def _fault(guide: str, errors: pd.DataFrame) -> str:
     if not errors.sd_ratio.any():
         return f"{guide} is a single point, with no uncertainty."
-    narrow, wide = errors.sd_ratio.idxmin(), errors.sd_ratio.idxmax()
-    off, missed = errors.mean_error.abs().idxmax(), errors.missed_correlation.idxmax()
-    faults = {
-        f"is too narrow for {narrow} ({errors.sd_ratio[narrow]:.2f} of its sd)": errors.sd_ratio[
-            narrow
-        ]
-        < 1 / SD_RATIO,
-        f"is too wide for {wide} ({errors.sd_ratio[wide]:.2f} times its sd)": errors.sd_ratio[wide]
-        > SD_RATIO,
-        f"misplaces {off} by {errors.mean_error[off]:.2f} sd": abs(errors.mean_error[off])
-        > MEAN_ERROR,
-        f"misses the correlation of {missed} and {errors.correlated_with[missed]}": errors.missed_correlation[
-            missed
-        ]
-        > CORRELATION,
-    }
-    return f"{guide} {listed(text for text in faults if faults[text])}."
+    ratios, shifts, missed = errors.sd_ratio, errors.mean_error.abs(), errors.missed_correlation
+    faults = []
+    if ratios.min() < 1 / SD_RATIO:
+        faults.append(f"is too narrow for {ratios.idxmin()} ({ratios.min():.2f} of its sd)")
+    if ratios.max() > SD_RATIO:
+        faults.append(f"is too wide for {ratios.idxmax()} ({ratios.max():.2f} times its sd)")
+    if shifts.max() > MEAN_ERROR:
+        faults.append(f"misplaces {shifts.idxmax()} by {shifts.max():.2f} sd")
+    if missed.max() > CORRELATION:
+        pair = missed.idxmax(), errors.correlated_with[missed.idxmax()]
+        faults.append(f"misses the correlation of {listed(pair)}")
+    return f"{guide} {listed(faults or ['gives draws that are not finite'])}."

@@ -37,7 +37,7 @@ def plain_loop(data, rate, goal):
         seconds += time.perf_counter() - start
         if (elbo := -judge.loss(logistic, guide, *data)) > goal:
             break
-    return elbo <= goal, seconds, elbo
+    return bool(elbo <= goal), seconds, elbo
 
 
 def main():

@@ -81,7 +81,7 @@ def _reference(found: PosteriorComparison) -> Iterator[Block]:
         yield Table("reference", found.reference, caption, in_summary=True)
         yield Gallery(
             [Panel.of(plot_rank(found), "Rank plots of the chains.")],
-            "Each line is one chain's ranks among all draws. Chains that have mixed stay in the band.",
+            "Each line is one chain's ranks among all draws. Mixed chains stay in the band.",
         )
 
 
