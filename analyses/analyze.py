@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -33,7 +33,7 @@ from .tables.write import write_csv
 
 RECOMMENDED = "recommended"
 # Under a budget, each stage may take this share of the time that is left when it starts.
-FITTING, FOLDS, GUIDES, REFITTING = 0.45, 0.25, 0.4, 0.2
+FITTING, FOLDS, GUIDES, REFITTING = 0.45, 0.25, 0.45, 0.3
 RESERVE = 2.0  # seconds, for the step that is running and for writing the folder
 
 
@@ -114,13 +114,15 @@ def analyze(
                     fold = fit_alike(ranked, rows[split.folds != k], column_types, seed)
                     check_time()  # a fit that was cut short would be ranked unfairly
                     folds.append((fold, rows[split.folds == k]))
-                subject = replace(subject, other_folds=folds)
-        subject = replace(subject, guides=_guides(subject, train, guides))
+                subject.other_folds = folds
         recommended = None
-        if not given and subject.ranking:
+        if subject.ranking and not given:
             with journal.step(f"Refitting {subject.leader} to all rows", REFITTING):
                 refit = {RECOMMENDED: estimators[subject.leader]}
-                recommended = fit_alike(refit, rows, column_types, seed)[RECOMMENDED]
+                refit = fit_alike(refit, rows, column_types, seed)
+                check_time()  # cut short, it would be worse than the one that was measured
+                recommended = refit[RECOMMENDED]
+        subject.guides = _guides(subject, train, guides)
 
         with replacing(out, "analysis") as folder:
             for name, model in fitted.items() if not given else []:

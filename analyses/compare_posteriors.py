@@ -78,7 +78,7 @@ def compare_posteriors(
     guides: Sequence[Any] | Mapping[str, Any] = USUAL_GUIDES,
     reference: str | None = "nuts",
     *,
-    steps: int = 5000,
+    steps: int = 3000,
     draws: int = 4000,
     chains: int = 4,
     nuts_draws: int = 500,

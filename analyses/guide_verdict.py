@@ -10,10 +10,8 @@ from .ranking import CLEAR, listed
 
 SMALL_GAP, SMALL_SHARE = 0.2, 0.05  # a gap is small below these nats, or this share of the rate
 NO_INFORMATION = 0.15  # nats of rate, below which z says nothing of its row
-SEED_NOISE, SEED_SHARE = (
-    0.03,
-    0.1,
-)  # two fits of one guide differ by these nats, or share of the gap
+# Two fits of one guide may differ by these nats, or by this share of the gap.
+SEED_NOISE, SEED_SHARE = 0.03, 0.05
 
 
 class Verdict(str):
@@ -102,7 +100,7 @@ def on_guides(table: pd.DataFrame, models: bool) -> Iterator[tuple[str, str]]:
     yield (
         "leader",
         f"Of the {what.rstrip(',')}, {listed(leaders)} {'lead' if leaders[1:] else 'leads'}, "
-        f"{-second.difference:.2f} nats per row (standard error {second.difference_se:.2f}) "
+        f"{-second.difference:.2f} nats per row (standard error {second.difference_se:.2g}) "
         f"ahead of {second.name}.",
     )
 

@@ -57,6 +57,8 @@ class ModelComparison:
                 f"{best} scores highest, but these rows cannot tell it from "
                 f"{listed(rest.index[rest.tied])}; {self.recommended} is the simplest of them."
             )
+        if (slack := self.table.slack.iloc[0]) > -rest.difference[rest.tied].min():
+            said += f" The score of {best} is a lower bound, and may be up to {slack:.2f} higher."
         for name, row in rest[rest.lower_bound].iterrows():
             could = row.slack + CLEAR * row.difference_se >= -row.difference
             effect = "which could" if could else "but too close to the truth to"
@@ -85,9 +87,8 @@ def rank(
     margin = (CLEAR * table.difference_se).clip(lower=NEGLIGIBLE).fillna(NEGLIGIBLE)
     table["tied"] = -table.difference <= margin
     table["n_parameters"], table["lower_bound"] = pd.Series(sizes), table.index.isin(bounds)
-    table["slack"] = pd.Series(
-        {n: bounds[n]() for n in table.index[1:] if n in bounds}, dtype=float
-    )
+    open_to_change = table.index[0 if table.tied.sum() > 1 else 1 :]
+    table["slack"] = pd.Series({n: bounds[n]() for n in open_to_change if n in bounds}, dtype=float)
     errors = _paired(hidden.dropna(), groups, "hidden_cell_error", ascending=True)
     return ModelComparison(table, rows[table.index], errors.iloc[:, :3], folds)
 

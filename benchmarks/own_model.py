@@ -46,7 +46,7 @@ def main():
     data = x, dist.Bernoulli(logits=x @ torch.randn(10) / 3).sample()
     settings = {"guides": ["full-rank"], "reference": None}
     statenc.compare_posteriors(logistic, data, steps=200, draws=100, **settings)
-    for steps in (1000, 5000):
+    for steps in (1000, 3000):  # the second is the default
         ours = statenc.compare_posteriors(logistic, data, steps=steps, **settings).table.iloc[0]
         goal = ours.elbo - TOLERANCE
         missed, seconds, elbo = min(plain_loop(data, rate, goal) for rate in (0.02, 0.005, 0.002))

@@ -94,7 +94,8 @@ class Answers(Estimator):
 
     def _strangeness(self, frame: pd.DataFrame, evidence: Any = None) -> np.ndarray:
         broken = self.schema_.violations(frame).to_numpy().sum(1)
-        return self._surprise(frame, evidence) + BROKEN * broken
+        scores = self._surprise(frame, evidence) + BROKEN * broken
+        return np.where(np.isnan(scores), np.inf, scores)  # only a vast cell overflows
 
     def explain(self, X: Any) -> Any:
         """For each cell, the nats by which its row would be likelier with the expected value there.

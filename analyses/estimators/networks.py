@@ -88,7 +88,9 @@ class NetworkEstimator(SizedAnswers):
         kinds = part(LIKELIHOODS, self.likelihood, "likelihood").kinds
         given = dict(self.column_types or {})
         found = {name: f.kind for name, f in zip(schema.fitted, schema.features, strict=True)}
-        numbers = [n for n in frame.select_dtypes("number") if n in found and n not in given]
+        numbers = [
+            n for n in frame.select_dtypes(["number", "bool"]) if n in found and n not in given
+        ]
         suits_some = any(kind in kinds for kind in found.values())
         others = [n for n in numbers if found[n] not in kinds]
         retyped = [n for n in others if found[n] == "continuous" or not suits_some]
@@ -157,7 +159,7 @@ class NetworkEstimator(SizedAnswers):
         self, phases: list[Phase], objective: Elbo, batch: Batch, frozen: bool = False
     ) -> None:
         """Train the `phases`' parameters. A `frozen` model stays in evaluation mode."""
-        size = self._size(batch)
+        size, model, guide = self._size(batch), self.model_, self.guide_
         # A linear model has too few parameters to overfit, and can use every row.
         share = auto(self.validation_fraction, 0.0 if self._is_linear() else 0.15)
         share = number(share, "validation_fraction", below=1)
@@ -166,10 +168,11 @@ class NetworkEstimator(SizedAnswers):
         rows, held = hold_out(batch, share, MOST_VALIDATION_ROWS)
         batches = Shuffled(rows, whole(auto(self.batch_size, size.batch), "batch_size"))
         steps = size.steps * len(phases)
+        if frozen and objective.draws * guide.strata > 1 and not self._is_linear():
+            steps //= 2  # a guide alone, with several draws, needs fewer
         if not is_auto(self.max_epochs):
             steps = whole(self.max_epochs, "max_epochs") * len(batches)
 
-        model, guide = self.model_, self.guide_
         if not frozen and steps < 10 * batch.n_rows:  # a few rows fare better from a slow start
             start_linear(model, guide, rows)
         if not frozen:

@@ -150,7 +150,7 @@ def write_page(
         **facts,
         "findings": [
             {"text": block.text, "section": anchor, "warning": block.warning}
-            for anchor, block in blocks
+            for anchor, block in sorted(blocks, key=lambda pair: pair[0] != "next")
             if isinstance(block, Finding)
         ],
         "failures": journal.failures,

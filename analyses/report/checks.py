@@ -50,7 +50,11 @@ class Margin:
         low, high = cuts[:-2, None], cuts[2:, None]
         shares = ((low <= self.simulated.ravel()) & (self.simulated.ravel() <= high)).mean(1)
         counts = ((low <= self.real) & (self.real <= high)).sum(1)
-        chances = binom.cdf(counts, len(self.real), shares)[counts < shares * len(self.real) / 2]
+        # A valley has its missing rows on both sides; on one side only, they are merely shifted.
+        below, expected = (self.real < low).mean(1), (self.simulated.ravel() < low).mean(1)
+        between = (expected < below) & (below + counts / len(self.real) < expected + shares)
+        deep = between & (counts < shares * len(self.real) / 2)
+        chances = binom.cdf(counts, len(self.real), shares)[deep]
         return 1.0 if self.levels else float(min(1, len(counts) * chances.min(initial=1)))
 
     @property

@@ -95,7 +95,9 @@ def _profiles(subject: Subject, name: str, model: GaussianMixture) -> Iterator[B
     each = torch.eye(k, len(model.get_feature_names_out()))
     scaled = model._per_row(lambda chunk: model._decode(chunk.values), Batch(each))
     typical = subject.schema.decode(scaled)
-    telling = np.argsort(-scaled.std(0).numpy(), kind="stable")[:MOST_PROFILED]
+    coded = np.array([feature.levels > 0 for feature in subject.schema.features])
+    spread = np.minimum(scaled.std(0).numpy(), np.where(coded, 0.5, np.inf))  # codes have no scale
+    telling = np.argsort(-spread, kind="stable")[:MOST_PROFILED]
     profile = typical[[subject.schema.fitted[j] for j in telling]].map(_short).T
     caption = (
         "Each component's mean or commonest category, in the table's own units. The columns that "

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+import numpy as np
 import pandas as pd
 
 from ...inference.psis import RELIABLE
@@ -90,7 +91,7 @@ def training(subject: Subject) -> Iterator[Block]:
     for name, model in models.items():
         if (selection := getattr(model, "selection_", None)) is not None:
             yield Table(f"selection_{name}", selection.rename_axis("candidate"))
-    curves = {name: model for name, model in models.items() if len(model.history_) > 1}
+    curves = {name: model for name, model in models.items() if np.ptp(model.history_.train) > 1e-9}
     if curves:
         yield Gallery(
             [Panel.of(plot_training(m, n), f"Training curve of {n}.") for n, m in curves.items()],

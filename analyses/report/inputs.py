@@ -26,7 +26,8 @@ def data(subject: Subject) -> Iterator[Block]:
         "and are fair as long as those rows had no part in the fit."
     )
     if subject.split:
-        yield f"The rows were parted by {subject.split.how}, with copies of a row on one side."
+        one = "one fold of " * (subject.split.n_folds > 1 and not subject.other_folds)
+        yield f"The rows were parted by {one}{subject.split.how}, with copies of a row on one side."
     if subject.fitted_elsewhere:
         yield Finding(
             "A model came already fitted. If it has seen these rows, its scores flatter it.",
@@ -83,12 +84,17 @@ def next_steps(subject: Subject) -> Iterator[Block]:
         yield f"Skipped: {'; '.join(skipped)}."
     if subject.train is None or not subject.ranking:
         return
-    leader, refitted = subject.leader, not any(step.startswith("Refit") for step in skipped)
+    leader, refitted = (
+        subject.leader,
+        not any(step.startswith("Refit") for step in [*skipped, *subject.journal.errors]),
+    )
     folder = "models/recommended, refitted to all rows" if refitted else f"models/{leader}"
     if leader == BASELINE:
         yield Finding("No model beats independent columns, so these rows show no structure to use.")
     else:
-        yield Finding(f"Use {leader}. It is saved as {folder}.")
+        yield Finding(
+            f"Use {leader}, the simplest of the best-scoring models. It is saved as {folder}."
+        )
     yield "These commands encode rows, fill their blanks, score them and draw new ones:"
     model = folder.partition(",")[0]
     yield Code(

@@ -15,7 +15,7 @@ from .plots import plot_images, plot_latent
 from .subject import Subject
 
 IMAGES_IN_A_ROW, ROWS_OF_SAMPLES = 8, 3
-COLOURED_COLUMNS = 3
+COLOURED_COLUMNS, MOST_MEANINGS = 3, 10
 UNUSED = 0.15  # of the widest dimension's spread
 
 
@@ -56,7 +56,7 @@ def _meanings(subject: Subject, name: str, values: np.ndarray) -> Iterator[Block
     with np.errstate(invalid="ignore", divide="ignore"):
         strengths = pd.DataFrame({z: _strengths(cells, codes[z], schema) for z in codes}).fillna(0)
     spreads = codes.std().sort_values(ascending=False)
-    used = spreads.index[spreads >= UNUSED * spreads.max()]
+    used = spreads.index[spreads >= UNUSED * spreads.max()][:MOST_MEANINGS]
 
     def leading(z: str) -> str:
         top = strengths[z].abs().nlargest(3).index
@@ -64,7 +64,8 @@ def _meanings(subject: Subject, name: str, values: np.ndarray) -> Iterator[Block
 
     table = pd.DataFrame({"spread": spreads[used], "follows": map(leading, used)})
     caption = (
-        f"What each dimension of {name} means: the columns that it correlates with most. For a "
+        f"What the widest dimensions of {name} mean: the columns that each "
+        "correlates with most. For a "
         "category the figure is the correlation ratio, which has no sign. "
         "Unused dimensions are left out."
     )
@@ -73,7 +74,15 @@ def _meanings(subject: Subject, name: str, values: np.ndarray) -> Iterator[Block
     best = strengths[used].abs().max(axis=1).nlargest(COLOURED_COLUMNS).index
     shown = schema.align(rows)
     yield Gallery(
-        [Panel.of(plot_latent(codes, shown[c], name, values), f"Codes by {c}.") for c in best],
+        [
+            Panel.of(
+                plot_latent(
+                    codes, shown[c], f"{name} by {c}", values, shown[c].dtype.kind in "iuf"
+                ),
+                f"Codes by {c}.",
+            )
+            for c in best
+        ],
         f"The codes of {name} again, coloured by the columns that they follow most closely.",
     )
 

@@ -45,7 +45,13 @@ def _texts(cells: pd.Series) -> list[str]:
     if cells.dtype.kind != "f":
         return [_text(cell) for cell in cells]
     largest = cells[np.isfinite(cells)].abs().max()
-    spec = ".3g" if largest >= 1e9 else "z,.3f" if not largest >= 10 else "z,.2f"
+    spec = (
+        ".3g"
+        if largest >= 1e9 or 1e-9 < largest < 0.05
+        else "z,.3f"
+        if not largest >= 10
+        else "z,.2f"
+    )
     return [_text(cell, "z,.0f" if 1e4 <= largest < 1e9 else spec) for cell in cells]
 
 

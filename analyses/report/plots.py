@@ -110,11 +110,14 @@ def plot_khat(khat: Any, title: str = "") -> Figure:
     return figure
 
 
-def plot_latent(codes: Any, labels: Any = None, title: str = "", values: Any = None) -> Figure:
+def plot_latent(
+    codes: Any, labels: Any = None, title: str = "", values: Any = None, graded: bool = False
+) -> Figure:
     """Codes from `transform` as points. More than two dimensions are projected on a plane.
 
     It is the plane that covaries most with the rows' scaled `values`, or else the plane in which
     the codes spread most. That one is arbitrary when a prior makes them spread equally.
+    `graded` shades numbers as measurements, however few their values.
     """
     codes = np.asarray(codes, dtype=float)
     points, x, y = _plane(codes, codes if values is None else np.asarray(values, dtype=float))
@@ -122,7 +125,7 @@ def plot_latent(codes: Any, labels: Any = None, title: str = "", values: Any = N
     style: dict[str, Any] = {"s": 16 if len(points) < 500 else 6, "alpha": 0.75, "linewidths": 0}
     if labels is None:
         axes.scatter(*points.T, color=BLUE, **style)
-    elif is_measurement(labels := pd.Series(labels)):
+    elif is_measurement(labels := pd.Series(labels)) or graded:
         shades = labels.to_numpy(float, na_value=np.nan)
         dots = axes.scatter(points[:, 0], points[:, 1], c=shades, cmap="viridis", **style)
         bar = figure.colorbar(dots)

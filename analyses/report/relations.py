@@ -62,7 +62,9 @@ def _tables(tree: xr.DataTree) -> tuple[pd.DataFrame, np.ndarray, list[bool]]:
 def correlations(tree: xr.DataTree, error: float = 1.0) -> pd.DataFrame:
     """Spearman's correlation of each pair in real and in simulated rows, the worst first."""
     frame, tables, ordered = _tables(tree)
-    varied = np.flatnonzero(ordered & (frame.nunique() > 1).to_numpy())
+    # Where nearly all rows agree, one row decides a correlation.
+    unusual = [cells.count() - cells.value_counts().max() for _, cells in frame.items()]
+    varied = np.flatnonzero(ordered & (np.array(unusual) >= FEWEST_ROWS / 2))
     chosen = varied[:: 1 + (len(varied) - 1) // MOST_COLUMNS] if len(varied) else varied
     upper = np.triu_indices(len(chosen), 1)
     real, *simulated = (

@@ -30,7 +30,7 @@ SIMULATED_TABLES = 20
 WIDE = 200  # columns, past which only the recommended model is checked
 
 
-@dataclass(frozen=True)
+@dataclass
 class Subject:
     """Models that were fitted to the same columns, and rows that none of them has seen."""
 
