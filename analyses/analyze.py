@@ -126,7 +126,7 @@ def analyze(
 
         with replacing(out, "analysis") as folder:
             for name, model in fitted.items() if not given else []:
-                with journal.step(f"Calibrating {name}", 0.05):
+                with journal.step(f"Calibrating {name}", 0.1):
                     model.calibrate(subject.scored)
             for name, model in (fitted | {RECOMMENDED: recommended}).items():
                 if model is not None:

@@ -52,13 +52,17 @@ def estimator_tree(estimator: Any, X: Any, draws: int) -> DataTree:
     posterior = tree["posterior"].to_dataset()
     latent = dict(zip(posterior["z"].dims[2:], ["row", "latent"], strict=False))
     tree["posterior"] = posterior.rename(latent)
+    columns, real = (
+        {column.name: column for column in schema.columns},
+        tree["observed_data"].to_dataset(),
+    )
     for name, column in zip(variable_names(schema.fitted), schema.fitted, strict=True):
         if name in observed:
-            levels = next(c.levels for c in schema.columns if c.name == column)
-            tree["observed_data"][name].attrs |= {"column": str(column)}
-            tree["observed_data"][name].attrs |= (
-                {"levels": list(map(str, levels))} if levels else {}
+            levels = list(map(str, columns[column].levels))
+            real.variables[name].attrs |= {"column": str(column)} | (
+                {"levels": levels} if levels else {}
             )
+    tree["observed_data"] = real
     return tree
 
 
@@ -82,3 +86,12 @@ def _variables(estimator: Estimator, batch: Batch, lead: tuple[int, ...]) -> dic
     if schema.image_shape:
         return {"image": values.astype(np.float32)}
     return dict(zip(variable_names(schema.fitted), np.moveaxis(values, -1, 0), strict=True))
+
+
+def packed(tree: DataTree) -> DataTree:
+    """The columns as one variable, `values`. netCDF takes seconds over hundreds of variables."""
+    tree = tree.copy()
+    for group in ("observed_data", "posterior_predictive"):
+        columns = tree[group].to_dataset()
+        tree[group] = columns.to_dataarray("column").to_dataset(name="values")
+    return tree

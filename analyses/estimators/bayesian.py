@@ -98,6 +98,10 @@ class BayesianGaussianMixture(GaussianMixture):
 
     def _fit(self, batch: Batch) -> None:
         choose(dict.fromkeys([*list(AUTOGUIDES)[1:], "nuts"]), self.guide, "guide")
+        kept = batch.observed.any(1)  # a blank row's constant likelihood defeats LOO
+        self.offset_ *= float(batch.counts.sum() / batch.counts[kept].sum())
+        batch = batch.take(kept)
+        batch = batch._replace(mask=None) if batch.observed.all() else batch
         auto = isinstance(self.n_components, str) and self.n_components == "auto"
         counts = (
             USUAL_COUNTS[: batch.n_rows] if auto else several(self.n_components, "n_components")

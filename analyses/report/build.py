@@ -17,6 +17,7 @@ from sklearn.utils.validation import check_is_fitted
 from ...inference.progress import check_time
 from ...ppl_models.errors import InputError
 from ..compare_guides import GuideComparison
+from ..datatree import packed
 from ..estimators.answers import Answers
 from ..estimators.base import seed_from
 from ..families import family_of
@@ -29,7 +30,7 @@ from ..tables.write import write_csv
 from . import checks, clusters, fits, guides, inputs, latents, relations, strange
 from .blocks import Block, Finding, Section, Table
 from .page import render
-from .subject import Subject, digest
+from .subject import WIDE, Subject, digest
 
 FORMAT = 1  # of summary.json
 
@@ -129,7 +130,8 @@ def write_report(subject: Subject, folder: Path) -> dict[str, Any]:
     if tree := subject.trees.get(subject.leader):
         with subject.journal.step("Writing posterior.nc"):
             check_time()
-            tree.to_netcdf(folder / "posterior.nc", engine="h5netcdf")
+            wide = len(subject.schema.fitted) > WIDE and not subject.schema.image_shape
+            (packed(tree) if wide else tree).to_netcdf(folder / "posterior.nc", engine="h5netcdf")
     builders = {a: (title, partial(build, subject)) for a, (title, build) in SECTIONS.items()}
     facts = {"title": subject.title, "leader": subject.leader, "data": inputs.data_facts(subject)}
     return write_page(builders, facts | {"run": inputs.run_facts(subject)}, subject.journal, folder)

@@ -80,9 +80,12 @@ def ecdf_distance(real: np.ndarray, simulated: np.ndarray) -> float:
 
 def margins(tree: xr.DataTree) -> dict[str, Margin]:
     """The columns in a tree from `to_arviz`; for images, a few statistics of each image."""
-    found = {}
-    for name, real in tree["observed_data"].data_vars.items():
-        drawn = tree["posterior_predictive"][str(name)].to_numpy().reshape(-1, *real.shape)
+    found, dims = {}, set(tree["observed_data"].dims)
+    simulated = tree["posterior_predictive"].to_dataset().variables
+    for name, real in tree["observed_data"].to_dataset().variables.items():
+        if name in dims:
+            continue
+        drawn = simulated[name].to_numpy().reshape(-1, *real.shape)
         if real.ndim == 2:
             return _image_margins(real.to_numpy(), drawn)
         if (seen := real.notnull().to_numpy()).any():

@@ -96,6 +96,8 @@ def about_checks(name: str, distances: pd.DataFrame, what: str) -> Iterator[Find
     heavy, parted = (
         distances.index[distances[p] < RARE / len(distances)] for p in ("tails_p", "valley_p")
     )
+    if what != "column":  # of a statistic, neither would say what to do
+        heavy = parted = heavy[:0]
     if len(heavy):
         yield Finding(
             f"The real rows have heavier tails than {name} in {_some(heavy)}. Look for errors "

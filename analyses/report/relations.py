@@ -47,11 +47,15 @@ def relations(subject: Subject) -> Iterator[Block]:
 
 def _tables(tree: xr.DataTree) -> tuple[pd.DataFrame, np.ndarray, list[bool]]:
     """Real rows, simulated tables with the same blanks, and which columns have an order."""
-    real, drawn = tree["observed_data"].data_vars, tree["posterior_predictive"]
+    observed, drawn = (
+        tree["observed_data"].to_dataset(),
+        tree["posterior_predictive"].to_dataset().variables,
+    )
+    real = {name: observed.variables[name] for name in observed.data_vars}
     first = next(iter(real.values()))
     if first.ndim == 2:
         frame = pd.DataFrame(first.to_numpy()).add_prefix("pixel ")
-        tables, ordered = drawn[str(first.name)].to_numpy()[0], [True] * frame.shape[1]
+        tables, ordered = drawn["image"].to_numpy()[0], [True] * frame.shape[1]
     else:
         frame = pd.DataFrame({v.attrs.get("column", n): v.to_numpy() for n, v in real.items()})
         tables = np.stack([drawn[str(name)].to_numpy()[0] for name in real], -1)

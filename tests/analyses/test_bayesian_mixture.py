@@ -15,7 +15,8 @@ TABLE = pd.DataFrame(ROWS, columns=["a", "b"])
 
 @pytest.mark.parametrize(("guide", "counts"), [("full-rank", [1, 2, 3]), ("nuts", 2)])
 def test_parted_clusters_get_their_textbook_intervals(guide, counts, tmp_path):
-    mixture = BayesianGaussianMixture(counts, guide, draws=400, random_state=0).fit(TABLE)
+    mixture = BayesianGaussianMixture(counts, guide, draws=400, random_state=0)
+    mixture.fit(TABLE.reindex(range(201)))  # the last row is blank
     assert mixture.n_components_ == 2
     assert (mixture.predict(TABLE) == GROUP).all()
     intervals, groups = mixture.intervals(), TABLE.groupby(GROUP)

@@ -79,17 +79,19 @@ def test_distances():
 
 
 def test_a_missed_mode_raises_its_finding_and_a_right_column_none(fitted):
-    distances = {name: margin.distance for name, margin in margins(fitted[2]).items()}
-    table = pd.DataFrame({"gmm": distances, "by_chance": 1.95 / 20})
-    (finding,) = findings.about_checks("gmm", table, "column")
-    assert finding.warning
-    assert "differ from the real ones in $two_{$;" in finding.text
+    found = {name: (m.distance, m.tails, m.valley) for name, m in margins(fitted[2]).items()}
+    table = pd.DataFrame(found, ["gmm", "tails_p", "valley_p"]).T.assign(by_chance=1.95 / 20)
+    mode, differ = findings.about_checks("gmm", table, "column")
+    assert mode.warning and differ.warning
+    assert "misses a mode in $two_{$:" in mode.text
+    assert "differ from the real ones in $two_{$;" in differ.text
 
 
 @pytest.mark.parametrize(("median", "warnings"), [(-0.9, 0), (-0.1, 1)])
 def test_a_lead_that_the_median_row_lacks_gets_a_warning(median, warnings):
     columns = {"difference": [0, -1], "difference_se": 0.1, "difference_median": [0, median]}
-    ranking = ModelComparison(pd.DataFrame(columns).assign(lower_bound=False), pd.DataFrame())
+    table = pd.DataFrame(columns).assign(lower_bound=False, tied=[True, False], slack=np.nan)
+    ranking = ModelComparison(table, pd.DataFrame(), table)
     assert sum(finding.warning for finding in findings.about_scores(ranking)) == warnings
 
 
