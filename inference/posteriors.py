@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.distributions import biject_to
 
 from .isolation import isolated, threads
+from .log_weights import sample_sites
 from .programs import Target, Values
 from .progress import track
 from .replay import Replay
@@ -71,7 +72,8 @@ def fit_guide(target: Target, guide: Any, steps: int, rate: float | None = None)
 def draw_from(target: Target, guide: Any, draws: int) -> Draws:
     if isinstance(guide, autoguide.AutoLaplaceApproximation):
         guide = _laplace(target, guide)
-    point = isinstance(guide, autoguide.AutoDelta)
+    sites = sample_sites(pyro.poutine.trace(guide).get_trace())
+    point = all(isinstance(site["fn"], pyro.distributions.Delta) for site in sites)
 
     @torch.no_grad()
     def one() -> tuple[Tensor, ...]:

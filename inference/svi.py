@@ -18,7 +18,7 @@ from .replay import Replay
 
 Loss = Callable[..., Tensor]  # of the share of training done, then a batch's tensors
 Scores = Callable[[], tuple[float, float, float]]  # those of a `Check`
-CHECKS = 40  # how often a run is looked at
+CHECKS = 40  # at most; how often a run is looked at
 FEWEST_TO_RECORD = 100  # steps; a recording costs about as much
 
 
@@ -96,7 +96,7 @@ def train(
             replay.eager_because = "The run is too short to pay for a recording."
     turns = cycle(i for i, phase in enumerate(phases) for _ in range(phase.steps))
     steps = zip(range(recipe.steps), turns, chain.from_iterable(repeat(batches)), strict=False)
-    between = max(10, math.ceil(recipe.steps / CHECKS))
+    between = max(min(75, recipe.steps // 8), math.ceil(recipe.steps / CHECKS))
     done = optimisers[0].values.new_zeros(())
     buffers = [b for owner in owners if isinstance(owner, torch.nn.Module) for b in owner.buffers()]
     state = [optimiser.values for optimiser in optimisers] + buffers

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from ...inference.criteria import CRITERIA, bic
 from ...inference.em import Run, enumerate_labels, responsibilities, settle
+from ...inference.isolation import threads
 from ...inference.selection import Sweep, Trial
 from ...inference.starts import distinct, given, labelled
 from ...ppl_models.components import Tables
@@ -200,7 +201,8 @@ class GaussianMixture(SizedAnswers, DensityEstimator):
         def candidate(covariance: str, k: int) -> Mixture:
             return self._candidate(covariance, k).start(rows)
 
-        trials = Sweep(rows, names, counts, candidate, start, *limits, self.criterion).run()
+        with threads(200 * rows.values.numel()):
+            trials = Sweep(rows, names, counts, candidate, start, *limits, self.criterion).run()
         best = trials[0]
         if best.flaw or best.search is None or best.run is None:
             raise FitError(

@@ -143,8 +143,8 @@ class NetworkEstimator(SizedAnswers):
         self.hidden_ = [whole(width, "Each width in hidden") for width in widths]
         self.blank_flags_ = self._wants_flags(batch)
         self._build()
-        self.model_.decoder.start(batch)
-        start_encoders(self.guide_, batch)
+        self.model_.decoder.start(first := starting_rows(batch))
+        start_encoders(self.guide_, first)
         self._train(self._phases(), self._objective(), batch)
 
     def _history_offset(self) -> float:
@@ -219,6 +219,12 @@ def part(table: Mapping[str, Part], given: Any, what: str) -> Part:
 
 def trainable(module: nn.Module) -> list[Tensor]:
     return [parameter for parameter in module.parameters() if parameter.requires_grad]
+
+
+def starting_rows(batch: Batch) -> Batch:
+    """Enough rows to place the first weights."""
+    most = max(5000, 4_000_000 // batch.values.shape[1])
+    return batch if batch.n_rows <= most else batch.take(torch.randperm(batch.n_rows)[:most])
 
 
 def start_encoders(guide: nn.Module, batch: Batch) -> None:

@@ -30,7 +30,7 @@ from ...ppl_models.priors import PRIORS, Given, LearnedMixture
 from ...ppl_models.story import Posterior
 from .base import ColumnTypes, like
 from .density import DensityEstimator
-from .networks import NetworkEstimator, auto, part, start_encoders, trainable
+from .networks import NetworkEstimator, auto, part, start_encoders, starting_rows, trainable
 
 ELBO_DRAWS = 64
 REFINED = "+refined"
@@ -93,7 +93,7 @@ class VAE(NetworkEstimator, DensityEstimator):
         other.max_epochs = max_epochs
         elbo = Elbo(draws=1 if batch.values.shape[1] >= 256 else max(1, 4 // other.guide_.strata))
         with isolated(other.seed_):
-            start_encoders(other.guide_, batch)
+            start_encoders(other.guide_, starting_rows(batch))
             if other.guide != "exact":
                 other._train([Phase(trainable(other.guide_))], elbo, batch, frozen=True)
         return other

@@ -11,6 +11,7 @@ import torch
 import xarray as xr
 from numpy.testing import assert_allclose
 from pyro.infer import MCMC, NUTS
+from pyro.infer.autoguide import AutoDelta, AutoMultivariateNormal
 from scipy import special, stats
 
 from statenc import InputError, compare_posteriors, to_arviz
@@ -159,3 +160,11 @@ def test_the_command_takes_a_file(tmp_path):
     assert not summary["failures"]
     evidence = summary["tables"]["guides"]["mean-field"]["log_evidence"]
     assert evidence == pytest.approx(-np.log(21), abs=0.02)
+
+
+def test_autoguides_that_the_user_built_are_fitted_and_a_point_gets_no_elbo():
+    guides = {"point": AutoDelta(regression), "normal": AutoMultivariateNormal(regression)}
+    found = compare_posteriors(regression, DATA, guides=guides, reference=None, draws=500)
+    assert np.isnan(found.table.elbo["point"])
+    assert_allclose(found.draws["point"].values["w"][0, 0], MEAN, atol=1e-3)
+    assert found.table.elbo["normal"] == pytest.approx(found.table.log_evidence["normal"], abs=0.05)
