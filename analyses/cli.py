@@ -358,4 +358,5 @@ def _by_row(
     with progress_bars():
         starts = track(range(0, len(frame), size), label)
         found = pd.concat([compute(frame.iloc[start : start + size]) for start in starts])
+    kept = kept.rename(columns=lambda name: f"{name} (kept)" if name in found else name)
     return pd.concat([kept, found], axis=1) if keep else found

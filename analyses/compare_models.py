@@ -19,7 +19,7 @@ from .estimators.density import DensityEstimator
 from .families import BASELINE, FAMILIES, new_estimator
 from .ranking import ModelComparison, rank
 from .split import choose_columns, find_types
-from .tables.frames import as_frame
+from .tables.frames import as_frame, is_unnamed
 from .tables.schema import Schema
 
 Models = Sequence[str] | Mapping[str, Any]
@@ -51,6 +51,12 @@ def compare_models(
     if all(fitted):
         if time is not None or column_types:
             raise InputError("time and column_types are for models that have yet to be fitted.")
+        orders = {m.schema_.names for m in estimators.values() if m.schema_.named}
+        if is_unnamed(frame.columns) and len(orders) > 1:
+            raise InputError(
+                "These models order their columns differently, so an array would mean different "
+                "rows to each; give a DataFrame with column names."
+            )
         plain = frame.reset_index(drop=True)
         found = ranking_of([(estimators, plain)], choose_columns(plain, group=group).group)
         return replace(found, rows=found.rows.set_axis(frame.index))

@@ -117,6 +117,11 @@ def split_rows(frame: pd.DataFrame, seed: int, group: Any = None, time: Any = No
         # A group that began before the cut stays in training whole.
         began = pd.Series(moments).groupby(groups).min().to_numpy()
         folds[began >= np.sort(moments)[-wanted]] = 0
+        if group is not None and not (folds == 0).any():
+            raise InputError(
+                f"Every group of {group.name!r} begins before the latest fifth of {time.name!r}, "
+                "so none can be held out whole; split by the group or by the time, not both."
+            )
         how = f"the latest by '{time.name}'"
     elif len(frame) < SMALL and len(sizes) >= FOLDS:
         for largest in order[np.argsort(-sizes[order], kind="stable")]:

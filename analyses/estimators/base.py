@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 ColumnTypes = Mapping[Any, str] | Schema | None  # overrides by column, or a finished typing
 CELLS_PER_CHUNK = 2**20
+DAY = 86_400  # seconds
 
 
 class Estimator(TransformerMixin, BaseEstimator):
@@ -114,11 +115,14 @@ class Estimator(TransformerMixin, BaseEstimator):
     def reconstruction_error(self, X: Any) -> Any:
         """Each row's mean error over its observed cells, after encoding and decoding.
 
-        A number counts its squared error in the data's own units, and a wrong category counts 1.
+        A number counts its squared error in the data's own units, a date in days, and a wrong
+        category counts 1.
         """
         batch = self.to_batch(X)
         cells = self._per_row(self._reconstruct, batch)
-        errors = self._cell_errors(cells, batch) * self.schema_.scales.square()
+        timed = {column.name for column in self.schema_.columns if column.timed}
+        units = torch.tensor([DAY if name in timed else 1 for name in self.schema_.fitted])
+        errors = self._cell_errors(cells, batch) * (self.schema_.scales / units).square()
         return like(X, (errors.sum(1) / batch.observed.sum(1)).numpy(), "reconstruction_error")
 
     def to_batch(self, X: Any) -> Batch:

@@ -130,8 +130,16 @@ def test_the_commands_give_the_same_answers(models, penguins, penguins_file, tmp
 
     pd.testing.assert_frame_equal(run("impute", penguins_file), model.impute(penguins))
     pd.testing.assert_frame_equal(run("explain", penguins_file), model.explain(penguins))
+    assert run("explain", penguins_file, "--keep", "sex")["sex (kept)"].equals(penguins.sex)
     assert run("impute", penguins_file, "--draws", 2).draw.tolist() == [1] * 344 + [2] * 344
     tails = run("score", penguins_file, "--reference", penguins_file).tail_probability
     assert tails.min() == pytest.approx(2 / 345)
     drawn = run("sample", "-n", 9, "--given", "sex=female", "--given", "body_mass_g=5000")
     assert drawn[["sex", "body_mass_g"]].to_numpy().tolist() == [["female", 5000]] * 9
+
+
+def test_a_date_counts_its_error_in_days():
+    days = np.random.default_rng(0).integers(100, size=50)
+    table = pd.DataFrame({"when": pd.Timestamp("2024-01-01") + pd.to_timedelta(days, "D")})
+    errors = GaussianMixture(1).fit(table).reconstruction_error(table)
+    assert_allclose(errors, np.square(days - days.mean()), atol=1e-6)

@@ -96,3 +96,11 @@ def test_models_of_different_things_are_refused(rows):
     narrow = gaussian("diag", train[["a", "n"]], column_types={"n": "count"})
     with pytest.raises(InputError, match="wide was fitted to the column 'b' and narrow was not"):
         statenc.compare_models({"narrow": narrow, "wide": models["count"]}, test)
+
+
+def test_an_array_is_refused_when_the_models_order_their_columns_differently(rows):
+    train, test = rows
+    models = {"ab": gaussian("full", train), "ba": gaussian("full", train[["b", "a"]])}
+    assert statenc.compare_models(models, test).table.tied.all()
+    with pytest.raises(InputError, match="order their columns differently"):
+        statenc.compare_models(models, test.to_numpy())

@@ -27,6 +27,8 @@ def test_groups_stay_together_and_time_holds_out_the_latest():
     test = choose_columns(table, time="day").split(0).folds == 0
     assert test.sum() == 40
     assert days[test].min() > days[~test].max()
+    with pytest.raises(InputError, match="not both"):
+        choose_columns(table, group="who", time="day").split(0)
 
 
 def test_a_small_table_is_cross_validated_and_the_seed_says_how(penguins):
