@@ -13,7 +13,7 @@ from pyro.poutine.util import site_is_subsample
 from torch import Tensor
 
 from ..ppl_models.data import Batch
-from ..ppl_models.story import ROWS, Posterior
+from ..ppl_models.story import Posterior
 from .noise import RowNoise
 from .progress import check_time
 from .psis import effective_sample_size, pareto_khat
@@ -40,16 +40,13 @@ def sample_sites(trace: poutine.Trace) -> list[dict[str, Any]]:
     return [site for site in sites if site["type"] == "sample" and not site_is_subsample(site)]
 
 
-def read_terms(model: poutine.Trace, guide: poutine.Trace, plate: str | None = ROWS) -> Terms:
-    """Sum two traces' sites within each draw and row. Without a row `plate` there is one row."""
+def read_terms(model: poutine.Trace, guide: poutine.Trace) -> Terms:
+    """Sum two traces' sites within each draw and row."""
     model.compute_log_prob()
     guide.compute_log_prob()
 
     def total(sites: Sequence[dict[str, Any]]) -> Tensor:
-        if plate is None:
-            parts = [s["log_prob"].reshape(len(s["log_prob"]), -1).sum(1, True) for s in sites]
-        else:
-            parts = [torch.atleast_2d(site["unscaled_log_prob"]) for site in sites]
+        parts = [torch.atleast_2d(site["unscaled_log_prob"]) for site in sites]
         return sum(parts[1:], parts[0])
 
     sites = sample_sites(model)
@@ -66,10 +63,9 @@ def draw(
     args: Sequence[Any],
     draws: int,
     noise: AbstractContextManager[Any] | None = None,
-    nesting: int = 1,
 ) -> tuple[poutine.Trace, poutine.Trace]:
-    """The model's and the guide's traces, with `draws` of the latents left of `nesting` plates."""
-    plate = pyro.plate("draws", draws, dim=-1 - nesting)
+    """The model's and the guide's traces, with `draws` of the latents left of the rows."""
+    plate = pyro.plate("draws", draws, dim=-2)
     with noise or nullcontext():
         proposed = poutine.trace(plate(guide)).get_trace(*args)
     return poutine.trace(poutine.replay(plate(model), proposed)).get_trace(*args), proposed
