@@ -14,6 +14,7 @@ from typer import Argument, Context, Exit, Option, Typer
 
 from ..ppl_models.errors import InputError, choose
 from .cli_console import check_output, emit, progress_bars, say, show_warning
+from .cli_fit import fit
 from .cli_options import (
     Columns,
     Data,
@@ -30,7 +31,6 @@ from .cli_options import (
     pairs,
     with_groups,
 )
-from .families import FAMILIES
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -94,38 +94,7 @@ def compare_models(
     _analyze(context, out, columns, data, random_state=seed, device=device, **arguments)
 
 
-@app.command()
-@with_groups
-def fit(
-    model: Annotated[str, Option(help=f"One of {', '.join(FAMILIES)}.", metavar="NAME")],
-    out: Folder,
-    settings: Settings,
-    columns: Columns,
-    data: Data,
-    seed: Seed = 0,
-    device: Device = "cpu",
-) -> None:
-    """Fit one model to all the rows, and save it."""
-    from .tables.folders import check_target
-
-    check_target(out, "model")
-    estimator, types, frame = settings.estimator(model), columns.types(), data.read()
-
-    from .split import choose_columns, find_types
-
-    rows = choose_columns(frame, **columns.selection(frame)).frame
-    estimator.set_params(column_types=find_types(rows, types), random_state=seed, device=device)
-    with progress_bars():
-        estimator.fit(rows).save(out)
-    for column in estimator.schema_.columns:
-        if column.aside:
-            print(f"Set aside {column.name!r}: {column.aside}.", file=sys.stderr)
-    if not estimator.converged_:
-        show_warning("The fit was still improving when it stopped.")
-    say(
-        f"Saved {model} to {out} (rows: {len(rows):,}, columns: {len(estimator.schema_.fitted):,}, "
-        f"components: {estimator.n_components_})."
-    )
+app.command()(with_groups(fit))
 
 
 @app.command()
