@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections.abc import Sequence
 from importlib import import_module
 from importlib.metadata import version
 from os import PathLike
@@ -13,6 +14,7 @@ import pandas as pd
 import safetensors.torch
 import torch
 from torch import nn
+from torch.overrides import TorchFunctionMode
 
 from ..inference.isolation import isolated
 from ..ppl_models.errors import InputError
@@ -21,6 +23,16 @@ from .tables.folders import replacing, verify
 from .tables.schema import Schema
 
 FORMAT = 1
+DAMAGE = (
+    ArithmeticError,
+    AttributeError,
+    LookupError,
+    OSError,
+    RuntimeError,
+    TypeError,
+    ValueError,
+    safetensors.SafetensorError,
+)
 ALWAYS = ("seed_", "offset_", "calibration_")
 ESTIMATORS = (
     "Autoencoder",
@@ -36,16 +48,12 @@ def save(estimator: Estimator, path: str | PathLike[str]) -> None:
     name = type(estimator).__name__
     if name not in ESTIMATORS:
         raise InputError(f"A {name} cannot be saved; only {', '.join(ESTIMATORS)} can.")
-    settings = estimator.get_params(deep=False)
-    del settings["device"]
-    if settings["random_state"] is not None:
-        settings["random_state"] = estimator.seed_
     fitted = {key: getattr(estimator, key) for key in (*ALWAYS, *estimator._saved)}
     record = {
         "format": FORMAT,
         "statenc": version("statenc"),
         "estimator": name,
-        "settings": {key: _to_json(value) for key, value in settings.items()},
+        "settings": settings_of(estimator),
         "fitted": {key: _to_json(value) for key, value in fitted.items()},
         "schema": estimator.schema_.to_json(),
     }
@@ -54,6 +62,15 @@ def save(estimator: Estimator, path: str | PathLike[str]) -> None:
     with replacing(path, "model") as folder:
         (folder / "model.json").write_text(json.dumps(record, indent=1, allow_nan=False))
         (folder / "weights.safetensors").write_bytes(safetensors.torch.save(tensors))
+
+
+def settings_of(estimator: Estimator) -> dict[str, Any]:
+    """The settings as JSON, without the device, which a model is not bound to."""
+    settings = estimator.get_params(deep=False)
+    del settings["device"]
+    if settings["random_state"] is not None:
+        settings["random_state"] = estimator.seed_
+    return {key: _to_json(value) for key, value in settings.items()}
 
 
 def load(path: str | PathLike[str], device: str = "cpu", **own_parts: Any) -> Any:
@@ -69,16 +86,32 @@ def load(path: str | PathLike[str], device: str = "cpu", **own_parts: Any) -> An
                 "upgrade statenc."
             )
         estimator = _estimator(record, {"device": device, **own_parts})
-        with isolated():
+        weights = safetensors.torch.load_file(folder / "weights.safetensors")
+        if estimator.n_components_ > max(max(w.shape, default=1) for w in weights.values()):
+            raise ValueError("There are more components than the weights hold.")
+        with isolated(), _Allowance(sum(tensor.numel() for tensor in weights.values())):
             estimator._build()
-        _pair(estimator).load_state_dict(
-            safetensors.torch.load_file(folder / "weights.safetensors")
-        )
+        _pair(estimator).load_state_dict(weights)
     except InputError:
         raise
-    except (LookupError, OSError, RuntimeError, TypeError, ValueError) as error:
+    except DAMAGE as error:
         raise InputError(f"The files in {path} do not describe one model; fit it again.") from error
     return estimator
+
+
+class _Allowance(TorchFunctionMode):
+    """Refuses to make tensors out of all proportion to the weights that are to fill them."""
+
+    def __init__(self, weights: int) -> None:
+        super().__init__()
+        self.left = 8 * weights + 2**24  # a model makes some that it does not save
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func in (torch.empty, torch.zeros, torch.ones, torch.rand, torch.randn) and args:
+            self.left -= math.prod(args[0] if isinstance(args[0], Sequence) else args)
+            if self.left < 0:
+                raise ValueError("The settings ask for more numbers than the weights hold.")
+        return func(*args, **(kwargs or {}))
 
 
 def _pair(estimator: Estimator) -> nn.Module:

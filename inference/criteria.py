@@ -19,9 +19,9 @@ def bic(log_likelihood: float, n_parameters: int, n: float) -> float:
     return -2 * log_likelihood + n_parameters * log(n)
 
 
-def overlap(shares: Tensor, weights: Tensor) -> float:
-    """The mean of −log max_k p(z = k | x), which ICL charges on top of BIC."""
-    return -float(shares.amax(0).log() @ weights / weights.sum())
+def overlap(shares: Tensor, weights: Tensor) -> Tensor:
+    """The sum of −log max_k p(z = k | x), which ICL charges on top of BIC."""
+    return -shares.amax(0).log() @ weights
 
 
 class Folds:

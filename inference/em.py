@@ -1,13 +1,14 @@
 """Expectation-maximisation for mixtures.
 
 The E-step enumerates the model's label and sums statistics over the rows. The M-step needs only
-those sums, so the rows can come in any number of batches.
+those sums, so the rows can come in any number of batches, and from any number of ranks.
 """
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from itertools import chain
 from math import inf
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from pyro import poutine
@@ -18,6 +19,7 @@ from ..ppl_models.components import Reading
 from ..ppl_models.data import Batch
 from ..ppl_models.mixture import Mixture
 from .acceleration import Leaps
+from .datasets import add_ranks, job_of
 from .progress import seconds_left
 from .spurious import spurious
 
@@ -59,6 +61,10 @@ class Run:
     parameters: dict[str, Tensor]
     history: tuple[float, ...] = ()  # nats per scaled row, at the start and after each pass
     flaw: str = ""  # why the fit is rejected, if it is
+
+    @classmethod
+    def restored(cls, state: dict[str, Any]) -> "Run":
+        return cls(state["parameters"], tuple(state["history"]), state["flaw"])
 
     @property
     def passes(self) -> int:
@@ -122,6 +128,7 @@ def expect(model: Mixture, source: Iterable[Batch]) -> Statistics:
             found = Statistics(log_evidence.sum(-1), counts, support, parts)
             total = found if total is None else total + found
     assert total is not None, "EM needs at least one row"
+    add_ranks(source, [total.log_likelihood, total.counts, total.support, *chain(*total.parts)])
     return total
 
 
@@ -147,13 +154,23 @@ def advance(
     With `leap`, EM is accelerated. A pass that is spent on a leap repeats the score before it.
     `strict` is the rule that `spurious` applies.
     """
-    runs, active = list(runs), list(range(len(runs)))
+    job, active = job_of(source), list(range(len(runs)))
     stack(model, runs)
     # The first pass scores the parameters that the runs stopped at: their last entry again.
     histories = [run.history[:-1] for run in runs]
     leaps = Leaps(model, min(run.passes for run in runs))
+
+    def state() -> list[Any]:
+        now = [parameter.data for parameter in model.parameters()]
+        return [list(map(vars, runs)), active, histories, now, leaps.path, leaps.reach, leaps.wait]
+
+    reached, active, scored, now, leaps.path, leaps.reach, leaps.wait = job.begin(state)
+    runs, histories = list(map(Run.restored, reached)), list(map(tuple, scored))
+    for parameter, value in zip(model.parameters(), now, strict=True):
+        parameter.data = value
     while active:
         statistics = expect(model, source)
+        late = job.pause(state)
         scores = (statistics.log_likelihood / statistics.counts.sum(-1)).tolist()
         going, gained = [], []
         flaws = _flaws(model, statistics, strict)
@@ -165,7 +182,8 @@ def advance(
                 continue
             histories[i] += (scores[place],)
             run = replace(runs[i], history=histories[i], flaw=flaw)
-            if flaw or run.passes >= until or _late(run) or (leaps.steady and run.converged(tol)):
+            spent = run.passes >= until or (late and run.passes > 0)
+            if flaw or spent or (leaps.steady and run.converged(tol)):
                 runs[i] = replace(run, parameters=snapshot(model, place))
             else:
                 going.append(place)
@@ -178,6 +196,7 @@ def advance(
             for parameter in model.parameters():
                 parameter.data = parameter.data[going]
         active = [active[place] for place in going]
+    job.finish(state)
     return runs
 
 

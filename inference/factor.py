@@ -1,8 +1,9 @@
 """Maximum likelihood for x ~ N(b, W Wᵀ + diag ψ), with blanks marginalised by EM."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,10 +12,11 @@ from threadpoolctl import threadpool_limits
 from torch import Tensor
 
 from ..ppl_models.data import Batch
+from ..ppl_models.likelihoods import column_means
 from ..ppl_models.linear import linear_posterior
 from ..ppl_models.rotations import orthomax
+from .datasets import Dataset
 from .isolation import threads
-from .progress import seconds_left
 
 MOST_PASSES = 500
 TOLERANCE = 1e-9  # nats per row and column
@@ -25,7 +27,7 @@ class Factors:
     mean: Tensor
     loadings: Tensor  # (columns, factors), strongest first
     noise: Tensor  # variances
-    history: tuple[float, ...] = ()  # mean log-likelihood after each pass
+    history: Sequence[float] = ()  # mean log-likelihood after each pass
     converged: bool = False
 
 
@@ -38,27 +40,44 @@ class Moments:
     log_likelihood: float  # per row, under the factors that gave the expectation
 
 
-def expect(batches: Iterable[Batch], factors: Factors) -> Moments:
+def expect(data: Dataset, factors: Factors) -> Moments:
     """The E-step: each blank becomes its conditional mean, and brings its conditional variance."""
     loadings, noise = factors.loadings, factors.noise
-    total, first, second, score = 0.0, torch.zeros_like(noise), noise.diag() * 0, 0.0
-    for batch in batches:
+
+    def sums(batch: Batch) -> list[Tensor]:
         seen, counts = batch.observed, batch.counts
+        mask = None if seen.all() else seen
         residual = (batch.values - factors.mean) * seen
-        z, covariance = linear_posterior(loadings, noise, residual, batch.mask)
+        z, covariance = linear_posterior(loadings, noise, residual, mask)
         guess = z @ loadings.T
         cells = ((residual - guess).square() / noise + (2 * math.pi * noise).log()) * seen
-        score += float(counts @ (covariance.logdet() - z.square().sum(1) - cells.sum(1))) / 2
+        score = counts @ (covariance.logdet() - z.square().sum(1) - cells.sum(1)) / 2
         filled = torch.where(seen, residual, guess)
-        total, first = total + float(counts.sum()), first + counts @ filled
-        second += filled.T @ (counts[:, None] * filled)
-        if batch.mask is not None:
+        second = filled.T @ (counts[:, None] * filled)
+        if mask is not None:
             spread = loadings @ torch.linalg.cholesky(covariance)
             spread = spread * (~seen * counts.sqrt()[:, None])[..., None]
             second += torch.einsum("ndk,nek->de", spread, spread)
             second += (noise * (counts @ (~seen).to(noise))).diag()
-    shift = first / total
-    return Moments(factors.mean + shift, second / total - shift.outer(shift), score / total)
+        return [counts @ filled, second, score]
+
+    shift, second, score = (total / data.weight for total in data.total(sums))
+    return Moments(factors.mean + shift, second - shift.outer(shift), float(score))
+
+
+def unrelated(data: Dataset) -> tuple[Tensor, Tensor, bool]:
+    """Each column's mean and variance, and whether any cell is blank."""
+    # Squares about the sample's means do not cancel, wherever the columns lie.
+    near = column_means(data.sample.values, data.sample.counts[:, None] * data.sample.observed)
+
+    def sums(batch: Batch) -> list[Tensor]:
+        seen = batch.observed.to(near)
+        x = (batch.values - near) * seen
+        return [batch.counts @ cells for cells in (seen, x, x.square())] + [(1 - seen).sum()]
+
+    seen, first, second, blanks = data.total(sums)
+    shift, square = first / seen.clamp_min(1e-12), second / seen.clamp_min(1e-12)
+    return near + shift, (square - shift.square()).relu(), bool(blanks)
 
 
 def maximise(moments: Moments, start: Factors, floor: Tensor, ratios: Tensor | None) -> Factors:
@@ -107,26 +126,38 @@ def _leading_eigenpairs(matrix: Tensor, near: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def fit_factors(
-    batches: Iterable[Batch], moments: Moments, k: int, floor: Tensor, ratios: Tensor | None
+    data: Dataset, moments: Moments, k: int, floor: Tensor, ratios: Tensor | None
 ) -> Factors:
     """Fit `k` factors, from `moments` of the rows. Without blanks, one M-step is the whole fit."""
-    variances = moments.covariance.diagonal()
-    random = torch.randn(len(floor), k).to(floor)
-    # The share of each column that the others cannot predict is the usual start; a second, equal
-    # share for all finds the better optimum where one column nearly repeats another.
-    unexplained = 1 / torch.linalg.inv(moments.covariance + floor.diag()).diagonal()
-    starts = [Factors(moments.mean, random, noise) for noise in (unexplained, variances / 2)]
-    factors = max((maximise(moments, s, floor, ratios) for s in starts), key=lambda f: f.history)
-    if all(batch.mask is None for batch in batches):
-        return replace(factors, converged=True)
-    history: list[float] = []
-    while True:
-        moments = expect(batches, factors)
-        history.append(moments.log_likelihood)
+
+    def first() -> dict[str, Any]:
+        variances = moments.covariance.diagonal()
+        random = torch.randn(len(floor), k).to(floor)
+        # The share of each column that the others cannot predict is the usual start; a second,
+        # equal share for all finds the better optimum where one column nearly repeats another.
+        unexplained = 1 / torch.linalg.inv(moments.covariance + floor.diag()).diagonal()
+        starts = [Factors(moments.mean, random, noise) for noise in (unexplained, variances / 2)]
+        best = max(
+            (maximise(moments, s, floor, ratios) for s in starts), key=lambda f: f.history[0]
+        )
+        return vars(replace(best, history=()) if data.blanks else replace(best, converged=True))
+
+    def state() -> dict[str, Any]:
+        return vars(factors)
+
+    factors = Factors(**data.job.begin(first))
+    while not factors.converged and len(factors.history) < MOST_PASSES:
+        expected = expect(data, factors)
+        late, history = data.job.pause(state), (*factors.history, expected.log_likelihood)
         converged = len(history) > 1 and history[-1] - history[-2] < TOLERANCE * len(floor)
-        if converged or len(history) == MOST_PASSES or seconds_left() < 0:
-            return replace(factors, history=tuple(history), converged=converged)
-        factors = maximise(moments, factors, floor, ratios)
+        if not (converged or late or len(history) == MOST_PASSES):
+            data.job.reseed(len(history))
+            factors = maximise(expected, factors, floor, ratios)
+        factors = replace(factors, history=history, converged=converged)
+        if late:
+            break
+    data.job.finish(state)
+    return factors
 
 
 def oriented(factors: Factors, gamma: float | None) -> Factors:

@@ -14,14 +14,18 @@ from ..ppl_models.story import REGISTER
 def isolated(seed: int = 0) -> Iterator[None]:
     """Run with a private parameter store and random stream, and without Pyro's validation."""
     with pyro.get_param_store().scope(), pyro.validation_enabled(False), same_noise():
-        torch.default_generator.manual_seed(seed)
-        for gpu in _gpus():
-            torch.cuda.default_generators[gpu].manual_seed(seed)
+        seed_all(seed)
         token = REGISTER.set(False)
         try:
             yield
         finally:
             REGISTER.reset(token)
+
+
+def seed_all(seed: int) -> None:
+    torch.default_generator.manual_seed(seed)
+    for gpu in _gpus():
+        torch.cuda.default_generators[gpu].manual_seed(seed)
 
 
 def same_noise() -> AbstractContextManager[None]:

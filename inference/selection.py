@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from math import inf
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -17,8 +18,9 @@ from ..ppl_models.covariances import STRUCTURES
 from ..ppl_models.data import Batch
 from ..ppl_models.mixture import Mixture
 from .criteria import Folds, bic, overlap
+from .datasets import Dataset
 from .em import Run, race, responsibilities, settle
-from .progress import seconds_left, time_limit, track
+from .progress import interrupt, seconds_left, time_limit, track
 from .search import ROUGH_PASSES, ROUGH_TOL, Rows, Search, work
 from .starts import subsample
 
@@ -37,7 +39,7 @@ class Trial:
     """One candidate, and how it fared."""
 
     covariance: str
-    search: Search | None = None  # None if it was never run
+    search: Search | None = None  # None if it was never run, and once the search is over
     k: int = 1
     n_parameters: int = 0
     run: Run | None = None
@@ -46,6 +48,14 @@ class Trial:
     bic: float = inf  # of the scaled rows; lower is better
     score: float = inf  # the criterion, likewise
     flaw: str = ""
+    carried: bool = False  # whether it has gone on from the search to all rows
+
+    @classmethod
+    def restored(cls, state: dict[str, Any]) -> "Trial":
+        return cls(**state | {"run": state["run"] and Run.restored(state["run"])})
+
+    def state(self) -> dict[str, Any]:
+        return vars(replace(self, search=None)) | {"run": self.run and vars(self.run)}
 
     @cached_property
     def shares(self) -> Tensor:
@@ -57,7 +67,7 @@ class Trial:
 class Sweep:
     """Candidates for the distinct rows of a table, and how to fit one."""
 
-    batch: Batch
+    data: Dataset
     covariances: Sequence[str]
     counts: Sequence[int] | None  # None for as many as pay
     build: Callable[[str, int], Mixture]
@@ -71,18 +81,41 @@ class Sweep:
 
     def run(self) -> list[Trial]:
         """Every trial, the chosen one first and the rejected ones last."""
-        with time_limit(0.6 * seconds_left()):
-            self._climb()
-        trials, whole = self._ranked(), self._sample.batch is self.batch
-        trials = _ranked([*map(self._improve, trials[:FINALISTS]), *trials[FINALISTS:]])
+        whole = self._whole
+        # From the caller's start there is nothing to search for, and every trial sees all rows.
+        found = self._searched() if self.start else self.data.job.once(self._searched)
+        trials = list(map(Trial.restored, found))
         while not trials[0].flaw:
             leaders, rest = trials[:FINALISTS], trials[FINALISTS:]
             limit = None if whole or self._alone else TRIAL_PASSES
-            best, *others = _ranked([self._refine(trial, limit) for trial in leaders])
+            leaders = _ranked([self._refine(trial, limit) for trial in leaders])
+            # After Ctrl-C, some may have only their forecast.
+            best, *others = sorted(leaders, key=lambda trial: bool(trial.flaw) or not trial.carried)
             trials = _ranked([best := self._refine(best), *others, *rest])
-            if not best.flaw and (trials[0] is best or not whole):
+            if not best.flaw and (trials[0] is best or not whole or interrupt().obeyed):
                 return [best, *_ranked(others + rest)]
-        return trials if whole else replace(self, sampled=False).run()
+        return trials if self._sample is self._held else replace(self, sampled=False).run()
+
+    def _searched(self) -> list[dict[str, Any]]:
+        with time_limit(0.6 * seconds_left()):
+            self._climb()
+        trials = self._ranked()
+        trials = _ranked([*map(self._improve, trials[:FINALISTS]), *trials[FINALISTS:]])
+        return [trial.state() for trial in trials]
+
+    @property
+    def batch(self) -> Batch:
+        return self.data.sample
+
+    @property
+    def _whole(self) -> bool:
+        """Whether the search sees every row."""
+        return bool(self.start) or (self.data.whole and self._sample is self._held)
+
+    @property
+    def _strict(self) -> bool:
+        """A handful of a subsample's rows stands for many more."""
+        return self._whole and (self.counts is None or len(self.counts) > 1)
 
     @property
     def _late(self) -> bool:
@@ -93,7 +126,8 @@ class Sweep:
         return self.counts is not None and len(self.covariances) == len(self.counts) == 1
 
     @cached_property
-    def _all(self) -> Rows:
+    def _held(self) -> Rows:
+        """The rows that are in memory."""
         return Rows(self.batch, self.build(self.covariances[0], 1))
 
     @cached_property
@@ -102,7 +136,7 @@ class Sweep:
         size = 10_000 if self._alone else 4000 if d <= 256 else 1500
         size = max(size, 10 * min(STRUCTURES[name].rows_in_all(k, d) for name in self.covariances))
         if self.start or not self.sampled or self.batch.n_rows <= size:
-            return self._all
+            return self._held
         return Rows(subsample(self.batch, size), self.build(self.covariances[0], 1))
 
     @cached_property
@@ -111,7 +145,7 @@ class Sweep:
 
     def _climb(self) -> None:
         """Try ever more components while that may pay, then every structure at the best count."""
-        rows = max(self.batch.n_rows, int(self.batch.counts.sum()))
+        rows = max(self.data.n_rows, int(self.data.weight))
         counts = self.counts or range(1, min(MOST, self.batch.n_rows, rows // HANDFUL or 1) + 1)
         live = list(self.covariances)
         for k in track(counts, "Mixtures", len(counts)):
@@ -151,15 +185,13 @@ class Sweep:
         model = self.build(name, k)
         trial = Trial(name, None, k, model.n_parameters, flaw=self._obstacle(model))
         if not trial.flaw:
-            choosing = self.counts is None or len(self.counts) > 1
-            # A handful of a subsample's rows stands for many more.
-            search = Search(model, self._sample, strict=choosing and self._sample is self._all)
-            if self.start is not None:
-                run = self.start(model)
-                run = self._race(search, run, self._sample, self._passes(model, self._sample))
+            trial = replace(trial, search=(search := Search(model, self._sample, self._strict)))
+            if (start := self.start) is not None:
+                run = Run.restored(self.data.job.once(lambda: vars(start(model))))
+                trial = self._carried(trial, model, run)
             else:
                 run = search.best(self._starts(search, name, leading), *self._effort(model))
-            trial = self._scored(replace(trial, search=search), run, self._sample)
+                trial = self._scored(trial, model, run)
         self._tried[name, k] = trial
 
     def _twin(self, name: str) -> str:
@@ -201,21 +233,22 @@ class Sweep:
             return trial
         budget, patience = (BUDGET, 3) if self._alone else (BUDGET / 10, 1)
         run = trial.search.improved(trial.run, budget, patience, *self._effort(trial.search.model))
-        better = self._scored(trial, run, self._sample)
+        better = self._scored(trial, trial.search.model, run)
         return better if better.score <= trial.score else trial
 
     def _refine(self, trial: Trial, limit: int | None = None) -> Trial:
         """Carry a trial on, over all rows."""
-        if trial.flaw or trial.search is None or trial.run is None:
+        if trial.flaw or trial.run is None or interrupt().obeyed:
             return trial
-        run = trial.run if trial.rows == self.batch.n_rows else Run(trial.run.parameters)
-        passes = self._passes(trial.search.model, self._all)
-        run = self._race(trial.search, run, self._all, min(passes, limit or passes))
-        return self._scored(trial, run, self._all)
+        run = trial.run if self._whole or trial.carried else Run(trial.run.parameters)
+        return self._carried(trial, self.build(trial.covariance, trial.k), run, limit)
 
-    def _race(self, search: Search, run: Run, rows: Rows, passes: int) -> Run:
+    def _carried(self, trial: Trial, model: Mixture, run: Run, limit: int | None = None) -> Trial:
+        passes = self._passes(model, self._held, self.data.n_rows / self.batch.n_rows)
+        passes = min(passes, limit or passes)
         plain = self.tol == 0 or bool(self.start and self.max_iter)
-        return race(search.model, [run], [rows.batch], passes, self.tol, not plain, search.strict)
+        run = race(model, [run], self.data, passes, self.tol, not plain, self._strict)
+        return self._scored(replace(trial, carried=True), model, run)
 
     def _effort(self, model: Mixture) -> tuple[int, float]:
         """The passes and the tolerance of a race among starts."""
@@ -224,32 +257,35 @@ class Sweep:
             return min(passes, 4 * ROUGH_PASSES), self.tol and max(self.tol, ROUGH_TOL / 10)
         return min(passes, ROUGH_PASSES), max(self.tol, 10 * ROUGH_TOL)
 
-    def _passes(self, model: Mixture, rows: Rows) -> int:
-        budget = BUDGET * (2 if self._alone else 1 / 3 if self._sample is self._all else 1)
+    def _passes(self, model: Mixture, rows: Rows, times: float = 1) -> int:
+        """How many passes the budget allows over `times` as many rows as these."""
+        budget = BUDGET * (2 if self._alone else 1 / 3 if self._whole else 1) / times
         return self.max_iter or min(max(int(budget / sum(work(model, rows))), 30), 1000)
 
-    def _scored(self, trial: Trial, run: Run, rows: Rows) -> Trial:
-        assert trial.search is not None
-        batch, n = rows.batch, float(self.batch.counts.sum())
-        trial = replace(trial, run=run, rows=batch.n_rows, flaw=run.flaw)
+    def _scored(self, trial: Trial, model: Mixture, run: Run) -> Trial:
+        rows, n = self.data.n_rows if trial.carried else self._sample.batch.n_rows, self.data.weight
+        trial = replace(trial, run=run, rows=rows, flaw=run.flaw)
         if run.flaw:
             return replace(trial, log_likelihood=-inf, bic=inf, score=inf)
         # A fit flatters its own rows by half a nat for each parameter, which tells more on fewer.
-        flattery = trial.n_parameters / 2 * (1 / batch.n_rows - 1 / self.batch.n_rows)
+        flattery = trial.n_parameters / 2 * (1 / rows - 1 / self.data.n_rows)
         fit = run.log_likelihood - flattery
         trial = replace(trial, log_likelihood=fit, bic=bic(n * fit, trial.n_parameters, n))
-        return self._judged(trial, batch, n)
+        return self._judged(trial, model, n)
 
-    def _judged(self, trial: Trial, batch: Batch, n: float) -> Trial:
+    def _judged(self, trial: Trial, model: Mixture, n: float) -> Trial:
         """Apply the criterion. Held-out scores belong to the candidate, so one serves each fit."""
-        assert trial.search is not None and trial.run is not None
+        assert trial.run is not None
         if self.criterion == "bic":
             return replace(trial, score=trial.bic)
         if self.criterion == "icl":
-            settle(trial.search.model, trial.run)
-            shares = responsibilities(trial.search.model, batch)
-            return replace(trial, score=trial.bic + 2 * n * overlap(shares, batch.counts))
-        if trial.score < inf:
+            settle(model, trial.run)
+            data = self.data if trial.carried else Dataset.of(self._sample.batch)
+            (total,) = data.total(
+                lambda part: [overlap(responsibilities(model, part), part.counts)]
+            )
+            return replace(trial, score=trial.bic + 2 * n * float(total) / data.weight)
+        if trial.score < inf or trial.search is None:
             return trial
         starts = self.n_init or trial.search.affordable(BUDGET / 200, 2, 9)
         score, flaw = self._folds.score(self.build(trial.covariance, trial.k), starts)

@@ -1,14 +1,17 @@
 """Where EM starts from, and the rows that starts are tried on."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn.functional import one_hot
 
-from ..ppl_models.components import CountMatrix, Poissons, Tables
+from ..ppl_models.components import LEAST_DISPERSION, CountMatrix, Poissons, Tables
 from ..ppl_models.data import Batch
+from ..ppl_models.likelihoods import SMOOTHING
 from ..ppl_models.mixture import Mixture
+from .datasets import Dataset
 from .em import Run, Statistics, maximise, snapshot, stack
 from .partitions import k_means, nearest
 
@@ -47,6 +50,54 @@ def subsample(batch: Batch, size: int) -> Batch:
         return batch
     priority, rows = (batch.counts / torch.rand_like(batch.counts)).topk(size + 1)
     return batch.take(rows[:-1])._replace(weights=batch.counts[rows[:-1]].maximum(priority[-1]))
+
+
+@torch.no_grad()
+def anchors(model: Mixture, data: Dataset) -> dict[str, Tensor]:
+    """What `Mixture.start` fixes, from rows too many to hold. It suits any count and structure."""
+    decoder = model.start(data.sample).decoder
+    stray = [] if decoder.noise is None else list(decoder.noise.parts)
+    fixed = [part for part in decoder.parts if isinstance(part, CountMatrix)] + stray
+    for part in fixed:
+        cells = data.select(part.columns)
+        if isinstance(part, CountMatrix):
+            _anchor_counts(part, cells)
+        if not part.discrete:
+            part.start(*_extremes(cells))
+        elif part in stray:
+            sums = cells.total(lambda b, part=part: part.read(*b[:2]).statistics(b.counts[None]))  # type: ignore[misc]
+            part.maximise(sums[0].new_tensor([data.weight]), *sums)
+    paths = tuple(f"{path}." for path, module in model.named_modules() if module in fixed)
+    return {name: value for name, value in model.named_buffers() if name.startswith(paths)}
+
+
+def _extremes(cells: Dataset) -> tuple[Tensor, Tensor]:
+    """Rows that hold each column's least and greatest value, and which of their cells do."""
+    least = torch.full_like(cells.sample.values[:2], torch.inf)
+    for x, seen in ((part.values, part.observed) for part in cells):
+        least = least.minimum(torch.stack([x, -x]).where(seen, torch.inf).amin(1))
+    own = (least * least.new_tensor([[1], [-1]])).cpu()
+    rows = torch.cat(cells.job.team.each(lambda: own)).to(least)
+    return rows, rows.isfinite()
+
+
+def _anchor_counts(part: CountMatrix, cells: Dataset) -> None:
+    """The moments of `CountMatrix.start`, a pass for each. Sizes to draw stay the sample's."""
+
+    def sums(terms: Callable[[Tensor, Tensor], list[Tensor]]) -> list[Tensor]:
+        def of(rows: Batch) -> list[Tensor]:
+            found = terms(rows.values, part.sizes(rows.values, rows.mask))
+            return [rows.counts @ (term * rows.observed) for term in found]
+
+        return cells.total(of)
+
+    total, seen = sums(lambda x, size: [x, torch.ones_like(x)])
+    part.sizes.means.copy_(total / seen.clamp_min(1e-12))
+    (exposure,) = sums(lambda x, size: [size])
+    mean = (total + SMOOTHING) / (exposure + SMOOTHING)
+    (excess,) = sums(lambda x, size: [(x - size * mean).square() - size * mean])
+    dispersion = excess / (exposure * mean.square())
+    part.shape.copy_(1 / dispersion.nan_to_num().clamp_min(LEAST_DISPERSION))
 
 
 def clustered(model: Mixture, batch: Batch, n: int) -> list[Run]:

@@ -14,13 +14,15 @@ from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
 from ...inference.isolation import isolated
+from ...inference.progress import Interrupted
 from ...ppl_models.data import Batch
 from ...ppl_models.errors import InputError, whole
-from ..tables.frames import as_frame
 from ..tables.schema import Schema
 
 if TYPE_CHECKING:
     from xarray import DataTree
+
+    from ..checkpoints import Checkpoint
 
 ColumnTypes = Mapping[Any, str] | Schema | None  # overrides by column, or a finished typing
 CELLS_PER_CHUNK = 2**20
@@ -33,6 +35,7 @@ class Estimator(TransformerMixin, BaseEstimator):
     _dtype: ClassVar[torch.dtype] = torch.float64
     # What `save` keeps besides the schema and the weights: JSON values and DataFrames.
     _saved: ClassVar[tuple[str, ...]] = ("n_components_", "n_iter_", "converged_", "history_")
+    _in_stages: ClassVar[bool] = True  # whether the fit can be streamed, shared and resumed
 
     column_types: ColumnTypes
     random_state: Any
@@ -51,7 +54,7 @@ class Estimator(TransformerMixin, BaseEstimator):
         """Set an untrained `model_` and `guide_` from the settings, `schema_` and `_saved`."""
         raise NotImplementedError
 
-    def _fit(self, batch: Batch) -> None:
+    def _fit(self, data: Any) -> None:
         """Set `model_`, `guide_` and everything in `_saved`."""
         raise NotImplementedError
 
@@ -75,22 +78,32 @@ class Estimator(TransformerMixin, BaseEstimator):
     def _simulate(self, n: int) -> Tensor:
         return self.model_(n=n)
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Fit to the rows of `X`. `y` is ignored; a row of weight 2 counts as two rows."""
-        frame = as_frame(X)
-        weights = _row_weights(sample_weight, len(frame))
-        if weights is not None:
-            frame, weights = frame[weights > 0], weights[weights > 0]
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        checkpoint: "str | PathLike[str] | Checkpoint | None" = None,
+        resume: bool = False,
+        distributed: bool = False,
+    ) -> Self:
+        """Fit to the rows of `X`. `y` is ignored; a row of weight 2 counts as two rows.
+
+        `X` may be a path or a memory map, which is streamed if it is large. A long fit writes a
+        `checkpoint` as it goes, and `resume` continues from it. With `distributed`, the ranks
+        that `torchrun` started share the work, and all must make this call.
+        Ctrl-C leaves the estimator fitted with the best so far, and is then raised.
+        """
+        from .fitting import surroundings
+
         fitted = copy(self)  # a fit that fails leaves the previous one whole
         fitted.__dict__.pop("calibration_", None)
-        fitted.seed_ = seed_from(self.random_state)
-        fitted.schema_ = self._infer_schema(frame, weights)
-        fitted.offset_ = float(np.average(fitted.schema_.log_jacobian(frame), weights=weights))
-        batch = fitted.schema_.encode(frame)
-        batch = batch._replace(weights=None if weights is None else torch.from_numpy(weights))
-        with isolated(fitted.seed_):
-            fitted._fit(batch.to(device_from(self.device), self._dtype))
-        self.__dict__ = fitted.__dict__
+        with surroundings(fitted, checkpoint, resume, distributed) as fitting:
+            interrupted = fitting.run(X, sample_weight)
+            self.__dict__ = fitted.__dict__
+            if interrupted:
+                raise Interrupted
         return self
 
     def transform(self, X: Any) -> Any:
@@ -221,14 +234,3 @@ def device_from(name: Any) -> torch.device:
         return torch.zeros(1, device=name).device
     except (AssertionError, ImportError, RuntimeError, TypeError) as error:
         raise InputError(f"Device {name!r} is not available here; use 'cpu'.") from error
-
-
-def _row_weights(sample_weight: Any, n: int) -> np.ndarray | None:
-    if sample_weight is None:
-        return None
-    weights = np.array(sample_weight, dtype=float)
-    if weights.shape != (n,):
-        raise InputError(f"sample_weight has shape {weights.shape}, but there are {n} rows.")
-    if not np.isfinite(weights).all() or (weights < 0).any() or not weights.any():
-        raise InputError("Each sample weight must be finite and not negative, and not all zero.")
-    return weights

@@ -11,6 +11,7 @@ import torch
 from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 
+from ...inference.datasets import Dataset
 from ...inference.isolation import isolated
 from ...inference.posteriors import AUTOGUIDES, Draws, draw_from, fit_guide, new_guide, nuts
 from ...inference.programs import Target, Values
@@ -39,6 +40,7 @@ class BayesianGaussianMixture(GaussianMixture):
     """
 
     _saved = (*GaussianMixture._saved, "draws_", "diagnostics_")
+    _in_stages = False
     covariance_type, noise, criterion, n_init, max_iter, tol = (
         "full",
         False,
@@ -96,7 +98,8 @@ class BayesianGaussianMixture(GaussianMixture):
             Target(BayesianMixture(self.model_), batch[:2], {}), Draws(self._values()), False
         )
 
-    def _fit(self, batch: Batch) -> None:
+    def _fit(self, data: Dataset) -> None:
+        batch = data.sample
         choose(dict.fromkeys([*list(AUTOGUIDES)[1:], "nuts"]), self.guide, "guide")
         kept = batch.observed.any(1)  # a blank row's constant likelihood defeats LOO
         self.offset_ *= float(batch.counts.sum() / batch.counts[kept].sum())
@@ -132,7 +135,7 @@ class BayesianGaussianMixture(GaussianMixture):
     def _fit_one(self, batch: Batch) -> dict[str, Any]:
         from arviz_stats import loo
 
-        super()._fit(batch)
+        super()._fit(Dataset.of(batch))
         bayesian, draws = BayesianMixture(self.model_), whole(self.draws, "draws", 100)
         target, start = Target(bayesian, batch, {}), bayesian.values()
         with isolated(self.seed_):

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,13 +11,14 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from ...inference.factor import Factors, expect, fit_factors, oriented
+from ...inference.datasets import Dataset
+from ...inference.factor import Factors, expect, fit_factors, oriented, unrelated
 from ...inference.log_weights import exact_evidence
 from ...inference.progress import seconds_left, track
 from ...ppl_models.data import Batch
 from ...ppl_models.decoders import Blocks, Decoder
 from ...ppl_models.errors import InputError, choose, whole
-from ...ppl_models.likelihoods import USUAL, Gaussian, column_means, column_variances
+from ...ppl_models.likelihoods import USUAL, Gaussian
 from ...ppl_models.linear import LinearBayes, Loadings
 from ...ppl_models.priors import StandardNormal
 from ...ppl_models.rotations import ORTHOMAX
@@ -107,45 +109,45 @@ class FactorModel(SizedAnswers, DensityEstimator):
         self.model_.to(self.device, self._dtype)
         self.guide_ = LinearBayes(self._latent, self.model_.decoder)
 
-    def _fit(self, batch: Batch) -> None:
+    _takes_data = True
+
+    def _fit(self, data: Dataset) -> None:
         isotropic = choose(ISOTROPIC, self.noise, "noise")
         gamma = None if self.rotation is None else choose(ORTHOMAX, self.rotation, "rotation")
-        rows = float(batch.counts.sum())
-        best, selection = self._search(batch, isotropic)
+        rows = data.weight
+        best, selection = self._search(data, isotropic)
         self.n_components_ = best.loadings.shape[1]
         self._build()
-        self._adopt(oriented(best, gamma), batch)
+        self._adopt(oriented(best, gamma), data)
 
         # The search saw scaled numbers alone; this adds the Jacobian and the discrete columns.
-        total = self._per_row(self._log_evidence, batch) @ batch.counts.cpu()
+        (total,) = data.total(
+            lambda part: [self._per_row(self._log_evidence, part).to(part.values) @ part.counts]
+        )
         shift = float(total) / rows + self.offset_ - best.history[-1]
         self.selection_ = selection.assign(bic=selection.bic - 2 * rows * shift)
         self.n_iter_, self.converged_ = len(best.history), best.converged
         train = np.add(best.history, shift)
         self.history_ = pd.DataFrame({"step": np.arange(len(train)) + 1, "train": train})
 
-    def _search(self, batch: Batch, isotropic: bool) -> tuple[Factors, pd.DataFrame]:
+    def _search(self, data: Dataset, isotropic: bool) -> tuple[Factors, pd.DataFrame]:
         """The factors of lowest BIC for the columns of numbers, and a table of all those tried."""
         if not (columns := self._numbers):
-            next(self._candidates(0, batch.n_rows, isotropic))  # refuses a number of factors
-            empty = batch.values.new_zeros(0)
+            next(self._candidates(0, data.n_rows, isotropic))  # refuses a number of factors
+            empty = data.sample.values.new_zeros(0)
             nothing = Factors(empty, empty.view(0, 0), empty, (0.0,), converged=True)
             return nothing, pd.DataFrame([(0, 0, 0.0)], columns=SELECTION)
-        x, seen = batch.values[:, columns], batch.observed[:, columns]
-        counts, rows = batch.counts[:, None] * seen, float(batch.counts.sum())
-        variances = column_variances(x, counts)
+        data = replace(data.select(columns), chunk=self._chunk_rows)
+        (means, variances, blanks), x, rows = unrelated(data), data.sample.values, data.weight
+        data = replace(data, blanks=blanks)
         steps = x.new_tensor([self.schema_.features[j].step for j in columns])
         floor = (steps.square() / 4).maximum(1e-8 * variances).clamp_min(1e-24)
         ratios = self.schema_.scales[columns].to(x) ** -2 if isotropic else None
-        chunks = list(
-            Batch(x, None if seen.all() else seen, batch.weights).chunks(self._chunk_rows)
-        )
-        alone = Factors(column_means(x, counts), x.new_zeros(len(columns), 1), variances + floor)
-        moments = expect(chunks, alone)
+        moments = expect(data, Factors(means, x.new_zeros(len(columns), 1), variances + floor))
 
         fits, table = {}, []
         for k in track(self._candidates(len(columns), int(rows), isotropic), "Choosing factors"):
-            fits[k] = fit_factors(chunks, moments, k, floor, ratios)
+            fits[k] = fit_factors(data, moments, k, floor, ratios)
             free = len(columns) * (k + 1) - k * (k - 1) // 2 + (1 if isotropic else len(columns))
             table.append((k, free, free * math.log(rows) - 2 * rows * fits[k].history[-1]))
             if len(table) - 1 - np.argmin([bic for *_, bic in table]) >= 2 or seconds_left() < 0:
@@ -171,10 +173,10 @@ class FactorModel(SizedAnswers, DensityEstimator):
             yield (k := min(most, k + 1 if k < 12 or columns <= 100 else k + k // 2))
 
     @torch.no_grad()
-    def _adopt(self, factors: Factors, batch: Batch) -> None:
+    def _adopt(self, factors: Factors, data: Dataset) -> None:
         """Write the fitted numbers into the Pyro model."""
-        decoder, columns = self.model_.decoder, self._numbers
-        decoder.start(batch)
+        decoder, columns, batch = self.model_.decoder, self._numbers, data.sample
+        decoder.start(batch if data.whole else self._tallied(data))
         fitted = [factors.mean[:, None], factors.noise[:, None], factors.loadings]
         table = batch.values.new_zeros(2 + self._latent, batch.values.shape[1])
         table[: 2 + self.n_components_, columns] = torch.cat(fitted, 1).T
@@ -189,6 +191,23 @@ class FactorModel(SizedAnswers, DensityEstimator):
                 bias.copy_(values[0] / part.unit)
                 weight.copy_(values[2:].T / part.unit)
                 part.set_sd(values[1].sqrt())
+
+    def _tallied(self, data: Dataset) -> Batch:
+        """The sample, but with each level counted over all rows. Its mask holds cells' weights."""
+        sample, levels = data.sample, [feature.levels for feature in self.schema_.features]
+        if not (most := max(levels)):
+            return sample
+        last = sample.values.new_tensor(levels) - 1
+        codes = torch.arange(most).to(last)[:, None].minimum(last).relu()
+
+        def tally(rows: Batch) -> list[Tensor]:
+            seen = rows.observed & (last >= 0)
+            return [
+                torch.zeros_like(codes).scatter_add(0, (rows.values * seen).long(), seen.to(codes))
+            ]
+
+        weights = (sample.observed & (last < 0)).to(codes), *data.total(tally)
+        return Batch(torch.cat([sample.values, codes]), torch.cat(weights))
 
     def _decode(self, codes: Tensor) -> Tensor:
         return super()._decode(pad(codes, (0, self._latent - codes.shape[1])))

@@ -1,6 +1,7 @@
 """The Gaussian mixture, with tables for its discrete columns."""
 
 from collections.abc import Callable, Sequence, Sized
+from dataclasses import replace
 from functools import partial
 from math import inf
 from numbers import Real
@@ -12,10 +13,11 @@ import torch
 from torch import Tensor
 
 from ...inference.criteria import CRITERIA, bic
+from ...inference.datasets import Dataset
 from ...inference.em import Run, enumerate_labels, responsibilities, settle
 from ...inference.isolation import threads
 from ...inference.selection import Sweep, Trial
-from ...inference.starts import distinct, given, labelled
+from ...inference.starts import anchors, distinct, given, labelled
 from ...ppl_models.components import Tables
 from ...ppl_models.covariances import SPELLINGS, STRUCTURES, structure_name
 from ...ppl_models.data import Batch
@@ -186,36 +188,49 @@ class GaussianMixture(SizedAnswers, DensityEstimator):
         units = self.schema_.scales if structure.depends_on_units and named else None
         return Mixture(self.schema_.features, k, structure, units, self.noise).to(self.device)
 
-    def _fit(self, batch: Batch) -> None:
+    _takes_data = True
+
+    def _fit(self, data: Dataset) -> None:
         if not isinstance(self.tol, Real) or not 0 <= self.tol < inf:
             raise InputError(f"tol must be a number of at least 0, not {self.tol!r}.")
         if not isinstance(self.noise, bool | np.bool_):
             raise InputError(f"noise must be True or False, not {self.noise!r}.")
         choose(dict.fromkeys(CRITERIA), self.criterion, "criterion")
-        rows, names = distinct(batch), self._covariances()
+        if self.labels_init is not None and not data.whole:
+            raise InputError(
+                "labels_init needs the rows in memory; read them in, or give means_init."
+            )
+        batch, names = data.sample, self._covariances()
+        rows = distinct(batch)
+        data = Dataset.of(rows, data.job) if data.whole else replace(data, sample=rows)
         shares = None if self.labels_init is None else label_shares(self.labels_init, batch)
         counts = self._counts(rows.n_rows, shares)
         start = self._start(batch, rows, counts, names, shares)
         limits = count(self.n_init, "n_init"), count(self.max_iter, "max_iter"), self.tol
+        fixed = None if data.whole else anchors(self._candidate(names[0], 1), data)
 
         def candidate(covariance: str, k: int) -> Mixture:
-            return self._candidate(covariance, k).start(rows)
+            model = self._candidate(covariance, k)
+            if fixed is None:
+                return model.start(rows)
+            model.load_state_dict(fixed, strict=False)
+            return model
 
-        with threads(200 * rows.values.numel()):
-            trials = Sweep(rows, names, counts, candidate, start, *limits, self.criterion).run()
+        with threads(200 * data.n_rows * rows.values.shape[1]):
+            trials = Sweep(data, names, counts, candidate, start, *limits, self.criterion).run()
         best = trials[0]
-        if best.flaw or best.search is None or best.run is None:
+        if best.flaw or best.run is None:
             raise FitError(
                 f"A {best.covariance!r} mixture with n_components={best.k} does not fit: "
                 f"{best.flaw}; use fewer components or a simpler covariance_type."
             )
-        settle(model := best.search.model, best.run, heaviest_first=start is None)
+        settle(model := candidate(best.covariance, best.k), best.run, heaviest_first=start is None)
         self.model_, self.guide_ = model, BayesEncoder(model)
         self.n_components_, self.covariance_type_ = best.k, best.covariance
         self.n_iter_, self.converged_ = best.run.passes, best.run.converged(self.tol)
         train = np.array(best.run.history[1:]) + self.offset_
         self.history_ = pd.DataFrame({"step": np.arange(1, len(train) + 1), "train": train})
-        self.selection_ = self._table(trials, rows)
+        self.selection_ = self._table(trials, data.weight)
 
     def _named(self) -> list[str]:
         d = len(Units(self.schema_).columns)
@@ -264,8 +279,7 @@ class GaussianMixture(SizedAnswers, DensityEstimator):
             raise InputError("Starting parameters need a single n_components.")
         return partial(given, batch=rows, known=known)
 
-    def _table(self, trials: list[Trial], rows: Batch) -> pd.DataFrame:
-        total = float(rows.counts.sum())
+    def _table(self, trials: list[Trial], total: float) -> pd.DataFrame:
         shift = total * self.offset_
         table = pd.DataFrame(
             {

@@ -1,10 +1,12 @@
 """Result folders that are replaced whole, and only when nothing of the user's is in them."""
 
+import ctypes
 import hashlib
 import json
 import os
 import secrets
 import shutil
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from os import PathLike
@@ -13,6 +15,7 @@ from pathlib import Path
 from ...ppl_models.errors import InputError
 
 MANIFEST = "statenc-manifest.json"
+AT_FDCWD, RENAME_EXCHANGE = -100, 2  # Linux's
 
 
 @contextmanager
@@ -27,8 +30,11 @@ def replacing(path: str | PathLike[str], kind: str) -> Iterator[Path]:
             yield draft
             sums = {name: _digest(draft / name) for name in _contents(draft)}
             (draft / MANIFEST).write_text(json.dumps({"kind": kind, "sha256": sums}, indent=1))
+            for name in [*sums, MANIFEST, "."]:
+                flush(draft / name)
             check_target(path, kind)  # a long run gives the user time to add a file
             _swap(draft, target)
+            flush(target.parent)
         finally:
             shutil.rmtree(draft, ignore_errors=True)
     except OSError as error:
@@ -40,12 +46,8 @@ def replacing(path: str | PathLike[str], kind: str) -> Iterator[Path]:
 def check_target(path: str | PathLike[str], kind: str) -> None:
     """Refuse a path that `replacing` would refuse, before any work is done for it."""
     target, way_out = _resolved(path), "choose another folder"
+    check_parent(path, way_out)
     try:
-        parent = next(folder for folder in target.parents or [target] if folder.exists())
-        if not parent.is_dir() or not os.access(parent, os.W_OK | os.X_OK):
-            raise InputError(
-                f"Cannot write {path}, as {parent} is not a writable folder; {way_out}."
-            )
         if not target.exists():
             return
         if not target.is_dir():
@@ -68,6 +70,24 @@ def check_target(path: str | PathLike[str], kind: str) -> None:
                 )
     except OSError as error:
         raise InputError(f"Cannot write {path} ({error.strerror}); {way_out}.") from error
+
+
+def check_parent(path: str | PathLike[str], way_out: str) -> None:
+    """Refuse a path at which nothing can be made."""
+    target = _resolved(path)
+    parent = next(folder for folder in target.parents or [target] if os.access(folder, os.F_OK))
+    if not parent.is_dir() or not os.access(parent, os.W_OK | os.X_OK):
+        raise InputError(f"Cannot write {path}, as {parent} is not a writable folder; {way_out}.")
+
+
+def flush(path: Path) -> None:
+    """Wait until a file or a folder is on the disk, so that a power cut cannot undo it."""
+    if os.name == "posix":
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
 
 
 def verify(path: str | PathLike[str], kind: str) -> None:
@@ -126,13 +146,26 @@ def _digest(entry: Path) -> str:
 
 
 def _swap(draft: Path, target: Path) -> None:
-    previous = draft.with_name(f"{draft.name}-previous")
+    if not target.exists():
+        draft.rename(target)
+        return
+    shutil.copymode(target, draft)
+    if _exchange(draft, target):
+        return
+    # Network file systems and other kernels need two steps. A kill between them leaves this name.
+    previous = target.with_name(f"{target.name}-previous{draft.name}")
     try:
-        if target.exists():
-            shutil.copymode(target, draft)
-            target.rename(previous)
+        target.rename(previous)
         draft.rename(target)
     finally:
         if previous.exists() and draft.exists():
             previous.rename(target)
     shutil.rmtree(previous, ignore_errors=True)
+
+
+def _exchange(first: Path, second: Path) -> bool:
+    """Swap two folders in one step, which `os` has no call for. Says whether that was possible."""
+    rename = sys.platform == "linux" and getattr(ctypes.CDLL(None), "renameat2", None)
+    if not rename:
+        return False
+    return not rename(AT_FDCWD, bytes(first), AT_FDCWD, bytes(second), RENAME_EXCHANGE)

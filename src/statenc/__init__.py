@@ -7,6 +7,7 @@ from typing import Any
 _HOMES = {
     "Autoencoder": "analyses.estimators.autoencoders",
     "BayesianGaussianMixture": "analyses.estimators.bayesian",
+    "Checkpoint": "analyses.checkpoints",
     "DenoisingAutoencoder": "analyses.estimators.autoencoders",
     "FactorModel": "analyses.estimators.factor",
     "GaussianMixture": "analyses.estimators.mixture",

@@ -46,11 +46,12 @@ def test_a_failed_swap_puts_the_previous_result_back(out, monkeypatch):
     before, rename = snapshot(out), Path.rename
 
     def flaky(source, target):
-        if target == out and not source.name.endswith("previous"):
+        if target == out and "previous" not in source.name:
             raise OSError(5, "Input/output error")
         return rename(source, target)
 
     monkeypatch.setattr(Path, "rename", flaky)
+    monkeypatch.setattr("statenc.analyses.tables.folders._exchange", lambda *_: False)
     with pytest.raises(InputError, match="Input/output error"):
         write(out, "second")
     assert snapshot(out) == before

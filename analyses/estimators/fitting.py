@@ -1,0 +1,130 @@
+"""What surrounds a family's own fit: its rows, its ranks, its checkpoint, and Ctrl-C."""
+
+import json
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+import torch
+
+from ...inference.datasets import Dataset
+from ...inference.isolation import isolated
+from ...inference.jobs import Fit
+from ...inference.progress import winding_down
+from ...inference.ranks import Team, joined
+from ...ppl_models.data import Batch
+from ...ppl_models.errors import FitError, InputError
+from ..checkpoints import Checkpoint
+from ..store import settings_of
+from ..tables.frames import as_frame
+from .base import Estimator, device_from, seed_from
+
+
+@contextmanager
+def surroundings(
+    estimator: Estimator, checkpoint: Any, resume: bool, distributed: bool
+) -> Iterator["Fitting"]:
+    if resume and checkpoint is None:
+        raise InputError("resume=True needs the checkpoint to resume from; give checkpoint=path.")
+    with ExitStack() as stack:
+        team = stack.enter_context(joined(estimator.device)) if distributed else Team()
+        if not estimator._in_stages and (checkpoint is not None or team.size > 1):
+            raise InputError(
+                f"A {type(estimator).__name__} is fitted in one go by one process; "
+                "drop checkpoint and distributed."
+            )
+        if checkpoint is not None and not isinstance(checkpoint, Checkpoint):
+            checkpoint = stack.enter_context(Checkpoint(checkpoint))
+        yield Fitting(estimator, team, checkpoint, resume, stack)
+
+
+class Fitting:
+    """One fit of `estimator`. Rank 0 alone touches the checkpoint."""
+
+    def __init__(
+        self,
+        estimator: Estimator,
+        team: Team,
+        checkpoint: Checkpoint | None,
+        resume: bool,
+        stack: ExitStack,
+    ) -> None:
+        self.estimator, self.team, self.checkpoint, self.stack = estimator, team, checkpoint, stack
+        self.device, self.compares = device_from(estimator.device), checkpoint or team.size > 1
+        estimator.seed_ = team.first(lambda: self._open(resume))
+        stages = checkpoint.stages if checkpoint else []
+        self.job = Fit(estimator.seed_, self.device, team, checkpoint, stages)
+        if self.compares:
+            program = {"statenc": version("statenc"), "model": type(estimator).__name__}
+            self._agree(program | settings_of(estimator) | {"ranks": team.size})
+
+    def run(self, X: Any, sample_weight: Any) -> bool:
+        """Fit, and say whether Ctrl-C cut that short."""
+        estimator, data = self.estimator, self._held(X, sample_weight)
+        with isolated(estimator.seed_):
+            if not estimator._in_stages:
+                estimator._fit(data)
+                return False
+            with winding_down(alone=self.team.size == 1) as interrupt:
+                try:
+                    estimator._fit(data if getattr(estimator, "_takes_data", 0) else data.sample)
+                except FitError:
+                    if interrupt.obeyed:  # stopped before there was anything to keep
+                        raise KeyboardInterrupt from None
+                    raise
+        estimator.converged_ = estimator.converged_ and not interrupt.obeyed
+        return interrupt.heard or interrupt.obeyed
+
+    def _open(self, resume: bool) -> int:
+        """Open the checkpoint and choose the seed. One that was left to chance is taken from it."""
+        seed = seed_from(self.estimator.random_state)
+        if self.checkpoint is None:
+            return seed
+        self.checkpoint.open(resume)
+        chance = self.estimator.random_state is None
+        return self.checkpoint.facts.setdefault("seed", seed) if chance else seed
+
+    def _agree(self, facts: dict[str, Any]) -> None:
+        """Refuse ranks or a checkpoint that are of another fit."""
+        texts = self.team.each(lambda: {name: json.dumps(fact) for name, fact in facts.items()})
+        for name in facts:
+            if len({text.get(name) for text in texts}) > 1:
+                raise InputError(
+                    f"The ranks differ in their {name}; give each the same table and settings."
+                )
+        self.team.first(lambda: self.checkpoint and self.checkpoint.agree(facts))
+
+    def _agree_on(self, sample: Batch, *digests: int) -> None:
+        if self.compares:
+            digest = zlib.crc32(json.dumps(self.estimator.schema_.to_json()).encode())
+            for part in sample:
+                if part is not None:
+                    digest = zlib.crc32(np.ascontiguousarray(part.numpy()).data, digest)
+            self._agree({"data": [digest, *digests]})
+
+    def _held(self, X: Any, sample_weight: Any) -> Dataset:
+        """Type and encode rows that fit in memory."""
+        estimator, frame = self.estimator, as_frame(X)
+        weights = _row_weights(sample_weight, len(frame))
+        if weights is not None:
+            frame, weights = frame[weights > 0], weights[weights > 0]
+        estimator.schema_ = schema = estimator._infer_schema(frame, weights)
+        estimator.offset_ = float(np.average(schema.log_jacobian(frame), weights=weights))
+        rows = schema.encode(frame)
+        rows = rows._replace(weights=None if weights is None else torch.from_numpy(weights))
+        self._agree_on(rows)
+        return Dataset.of(rows.to(self.device, estimator._dtype), self.job)
+
+
+def _row_weights(sample_weight: Any, n: int) -> np.ndarray | None:
+    if sample_weight is None:
+        return None
+    weights = np.array(sample_weight, dtype=float)
+    if weights.shape != (n,):
+        raise InputError(f"sample_weight has shape {weights.shape}, but there are {n} rows.")
+    if not np.isfinite(weights).all() or (weights < 0).any() or not weights.any():
+        raise InputError("Each sample weight must be finite and not negative, and not all zero.")
+    return weights
