@@ -26,9 +26,11 @@ lint: .venv/installed
 
 # DATA is a folder of real data sets; each script's docstring names the files that it needs.
 bench: .venv/installed
-	$(BIN)/pip install --quiet --editable '.[bench]'
+	$(BIN)/pip install --quiet torch==2.13.0 --editable '.[bench]'
 	$(BIN)/python benchmarks/em_pass.py
+	$(BIN)/python benchmarks/time_to_elbo.py $(DATA)
 	$(BIN)/python benchmarks/svi_step.py
+	$(BIN)/python benchmarks/start_up.py
 	$(BIN)/python benchmarks/evidence.py $(DATA)
 	$(BIN)/python benchmarks/answers.py $(DATA)
 	$(BIN)/python benchmarks/mixture_optima.py $(DATA)

@@ -1,86 +1,139 @@
-"""One training step of a VAE against the same VAE written by hand for Pyro's `SVI.step`.
+"""One training step of a VAE at equal recipe: Adam at 1e-3, on batches of 128.
 
-Ours is a whole call of `fit` divided by its steps, so it includes typing the table, shuffling,
-recording the step and the periodic checks.
+small  30-64-4 with Gaussian cells, in a long run, beside Pyro's `SVI` and NumPyro's `scan`. Ours
+       runs first with an empty compiler cache, and then again with the cache that this left.
+       "pyro" has validation off and fused Adam; "pyro-defaults" has neither. Pyro compiles
+       nothing, so its runs are shorter.
+large  784-400-20 with Bernoulli cells, beside its matrix products alone: forward and both backward
+       products of each layer, without the first layer's input gradient. They are timed with
+       `torch.mm`, with oneDNN, and with the faster of the two for each product.
 
-    python benchmarks/svi_step.py
+A step is one whole training in a fresh process after its imports, divided by its steps. Ours so
+includes typing the table, shuffling, recording, compiling and the periodic checks. The ELBO is
+that of other rows, by the evaluator in vae_peers.py.
 """
 
-import time
-from statistics import median
+import os
+import tempfile
+from functools import partial
 
 import numpy as np
-import pyro
-import pyro.distributions as dist
-import torch
-from torch import nn
+import vae_peers
+from contest import OURS, fresh, parser, peak, ratio, repeated, spread, table, timed
+from vae_peers import BATCH, RATE
 
-import statenc
-
-ROWS, BATCH, ROUNDS = 12_800, 128, 5
-
-
-def pyro_step(x, hidden, latent, steps):
-    columns = x.shape[1]
-    encoder = nn.Sequential(nn.Linear(columns, hidden), nn.SiLU(), nn.Linear(hidden, 2 * latent))
-    decoder = nn.Sequential(nn.Linear(latent, hidden), nn.SiLU(), nn.Linear(hidden, columns))
-
-    def model(x):
-        pyro.module("decoder", decoder)
-        log_sd = pyro.param("log_sd", torch.zeros(columns))
-        with pyro.plate("rows", len(x)):
-            z = pyro.sample("z", dist.Normal(torch.zeros(latent), 1).to_event(1))
-            pyro.sample("x", dist.Normal(decoder(z), log_sd.exp()).to_event(1), obs=x)
-
-    def guide(x):
-        pyro.module("encoder", encoder)
-        loc, scale = encoder(x).chunk(2, -1)
-        with pyro.plate("rows", len(x)):
-            pyro.sample("z", dist.Normal(loc, nn.functional.softplus(scale)).to_event(1))
-
-    pyro.clear_param_store()
-    svi = pyro.infer.SVI(model, guide, pyro.optim.Adam({"lr": 1e-3}), pyro.infer.Trace_ELBO())
-    batches = torch.tensor(x, dtype=torch.float32).split(BATCH)
-    svi.step(batches[0])
-    start = time.perf_counter()
-    for step in range(steps):
-        svi.step(batches[step % len(batches)])
-    return (time.perf_counter() - start) / steps
+STEPS_AN_EPOCH, TEST_ROWS = 100, 2000
+NETWORKS = {"small": (30, 64, 4), "large": (784, 400, 20)}
+STEPS = {"small": 200_000, "large": 5000}
+PYRO_STEPS = 2000
+PEERS = {
+    "pyro": vae_peers.pyro_svi,
+    "pyro-defaults": partial(vae_peers.pyro_svi, tuned=False),
+    "numpyro": vae_peers.numpyro_scan,
+}
 
 
-def our_step(x, hidden, latent, steps):
-    vae = statenc.VAE(
-        latent,
-        hidden=[hidden],
-        network="mlp",
-        batch_size=BATCH,
-        max_epochs=steps * BATCH // ROWS,
-        validation_fraction=0,
-        blank_fraction=0,
-        random_state=0,
-    )
-    start = time.perf_counter()
-    vae.fit(x)
-    return (time.perf_counter() - start) / steps
+def problem(size):
+    """Training rows, test rows, and the peers' first weights."""
+    (columns, hidden, latent), rng = NETWORKS[size], np.random.default_rng(0)
+    x = rng.normal(size=(STEPS_AN_EPOCH * BATCH + TEST_ROWS, latent))
+    x = x @ rng.normal(size=(latent, columns))
+    x = x / x.std(0) + 0.3 * rng.normal(size=x.shape)
+    x = (x > 0 if size == "large" else x).astype(np.float32)
+    weights = vae_peers.first_weights(columns, hidden, latent, size == "large")
+    return x[TEST_ROWS:], x[:TEST_ROWS], weights
+
+
+def our_run(size, steps, cache):
+    """Steps, ms a step, memory and the ELBO."""
+    os.environ["TORCHINDUCTOR_CACHE_DIR"] = os.environ["XDG_CACHE_HOME"] = cache
+    from statenc import VAE
+
+    _, hidden, latent = NETWORKS[size]
+    recipe = {"batch_size": BATCH, "learning_rate": RATE, "random_state": 0}
+    if "optimizer" in VAE().get_params():
+        recipe["optimizer"] = "adam"
+    train, (x, test, weights) = vae_peers.our_trainer(latent, hidden, **recipe), problem(size)
+    seconds, vae = timed(train, x, steps // STEPS_AN_EPOCH)
+    steps = int(vae.history_.step.iloc[-1])
+    return steps, 1000 * seconds / steps, peak(), vae_peers.our_elbo(vae, test, weights)
+
+
+def peer_run(peer, size, steps):
+    train, (x, test, weights) = PEERS[peer](), problem(size)
+    seconds, trained = timed(train, x, weights, steps // STEPS_AN_EPOCH)
+    return steps, 1000 * seconds / steps, peak(), vae_peers.peer_elbo(trained, test)
+
+
+def products(rounds):
+    """For each way to multiply, the ms that a step's products take in each round."""
+    import torch
+
+    def one_dnn(a, b):
+        return torch.ops.mkldnn._linear_pointwise.default(a, b.t(), None, "none", [], "")
+
+    columns, hidden, latent = NETWORKS["large"]
+    sizes = [(columns, hidden), (hidden, 2 * latent), (latent, hidden), (hidden, columns)]
+    pairs = []
+    for inputs, outputs in sizes:
+        x, slope = torch.randn(BATCH, inputs), torch.randn(BATCH, outputs)
+        weight = torch.randn(outputs, inputs)
+        pairs += [(slope, weight)] * bool(pairs) + [(x, weight.t()), (slope.t(), x)]
+
+    def measure(kernel):
+        """Each product's time, taken in a step's rotation so that none stays in the cache."""
+        return np.median([[timed(kernel, *pair)[0] for pair in pairs] for _ in range(100)], 0)
+
+    times = 1000 * np.array([[measure(torch.mm), measure(one_dnn)] for _ in range(rounds)])
+    return {
+        "products, torch.mm": times[:, 0].sum(1),
+        "products, oneDNN": times[:, 1].sum(1),
+        "products, the faster of each": times.min(1).sum(1),
+    }
+
+
+def runs_of(job, *arguments, seconds):
+    return np.transpose(repeated(lambda _: fresh(job, *arguments), seconds, 3))
+
+
+def describe(name, runs):
+    steps, times, memory, elbos = runs
+    return {
+        "": name,
+        "ms a step": spread(times),
+        "steps": f"{steps[0]:,.0f}",
+        "test ELBO": f"{np.median(elbos):.2f}",
+        "peak GB": f"{memory.max():.2f}",
+    }
+
+
+def contest(size, options):
+    steps = 200 if options.quick else options.steps or STEPS[size]
+    seconds = 0 if options.quick else options.seconds
+    with tempfile.TemporaryDirectory() as cache:
+        cold = runs_of(our_run, size, steps, cache, seconds=0)
+        ours = {"cold": cold, "warm": runs_of(our_run, size, steps, cache, seconds=seconds)}
+    rows = [describe(f"{OURS}, {state} cache", runs) for state, runs in ours.items()]
+    if size == "small":
+        for peer in options.peers:
+            length = steps if peer == "numpyro" else min(steps, PYRO_STEPS)
+            runs = runs_of(peer_run, peer, size, length, seconds=seconds)
+            leads = {f"ours is faster by, {k}": ratio(runs[1], v[1]) for k, v in ours.items()}
+            rows.append(describe(peer, runs) | leads)
+    else:
+        for name, times in fresh(products, 1 if options.quick else 5).items():
+            costs = {f"ours takes, {k}": ratio(v[1], times) for k, v in ours.items()}
+            rows.append({"": name, "ms a step": spread(times)} | costs)
+    table("A step at equal recipe: {}-{}-{}".format(*NETWORKS[size]), rows)
 
 
 def main():
-    rng = np.random.default_rng(0)
-    print(f"Batch {BATCH}, {torch.get_num_threads()} threads, median of {ROUNDS} rounds")
-    for columns, hidden, latent, steps in [(30, 64, 4, 5000), (784, 400, 20, 2000)]:
-        x = rng.normal(size=(ROWS, latent)) @ rng.normal(size=(latent, columns))
-        x = x / x.std(0) + 0.3 * rng.normal(size=x.shape)
-        our_step(x, hidden, latent, 200)
-        rounds = [
-            (our_step(x, hidden, latent, steps), pyro_step(x, hidden, latent, steps // 10))
-            for _ in range(ROUNDS)
-        ]
-        ratios = [theirs / ours for ours, theirs in rounds]
-        ours, theirs = (1e3 * median(times) for times in zip(*rounds, strict=True))
-        print(
-            f"{columns}-{hidden}-{latent}: statenc {ours:.2f} ms, Pyro {theirs:.2f} ms, "
-            f"{median(ratios):.1f}x ({min(ratios):.1f} to {max(ratios):.1f})"
-        )
+    options = parser(__doc__, NETWORKS, PEERS)
+    options.add_argument("--steps", type=int, help=f"a multiple of 100; by default {STEPS}")
+    options.add_argument("--seconds", type=float, default=12, help="for a contender's repeats")
+    options = options.parse_args()
+    for size in options.only:
+        contest(size, options)
 
 
 if __name__ == "__main__":
