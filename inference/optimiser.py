@@ -1,25 +1,44 @@
 """Adam on one flat vector, so that a step costs a few calls however many layers there are."""
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 CLIP = 3.0  # a gradient may be this many times as long as the recent ones
+FASTEST = 6.0  # of the paces
+
+
+def layer_paces(*networks: nn.Module) -> dict[Tensor, float]:
+    """√(outputs / inputs) for each linear layer, which keeps a step's effect alike in them all.
+
+    At one rate, the layer that widens a code crawls while those that narrow a row overshoot.
+    """
+    layers = (m for network in networks for m in network.modules() if isinstance(m, nn.Linear))
+    return {
+        parameter: min(FASTEST, math.sqrt(layer.out_features / layer.in_features))
+        for layer in layers
+        for parameter in layer.parameters()
+    }
 
 
 class FlatAdam:
-    """Adam with adaptive clipping. It also keeps a running average of the parameters."""
+    """Adam with adaptive clipping. It also keeps a running average of the parameters.
 
-    def __init__(self, parameters: Sequence[Tensor]) -> None:
+    A parameter's pace multiplies the learning rate.
+    """
+
+    def __init__(self, parameters: Sequence[Tensor], paces: Mapping[Tensor, float]) -> None:
         self.parameters = parameters
         self.values = torch.cat([p.detach().flatten() for p in parameters])
         pieces = self.values.split([p.numel() for p in parameters])
         for parameter, piece in zip(parameters, pieces, strict=True):
             parameter.data = piece.view(parameter.shape)
+        self.paces = torch.cat([p.new_full([p.numel()], paces.get(p, 1)) for p in parameters])
         self.average = self.values.clone()
-        self.first, self.second = torch.zeros_like(self.values), torch.zeros_like(self.values)
+        self.first, self.second, self.move = (torch.zeros_like(self.values) for _ in range(3))
         self.count = self.values.new_zeros((), dtype=torch.float32)
         self.steps, self.usual_length = 0, float("inf")
 
@@ -35,20 +54,21 @@ class FlatAdam:
             gradient, length = gradient * (limit / length), limit
         self.usual_length = 0.9 * self.usual_length + 0.1 * length if self.steps > 1 else length
         torch._fused_adamw_(
-            [self.values],
+            [self.move],
             [gradient],
             [self.first],
             [self.second],
             [],
             [self.count.fill_(self.steps)],
-            lr=rate,
+            lr=1.0,
             beta1=0.9,
             beta2=0.99,
-            weight_decay=0.0,
+            weight_decay=1.0,  # clears the last move
             eps=1e-8,
             amsgrad=False,
             maximize=False,
         )
+        self.values.addcmul_(self.move, self.paces, value=rate)
         if self.steps % 4 == 0:  # remembers about the last twentieth of the steps
             self.average.lerp_(self.values, min(1, 80 / self.steps))
 

@@ -1,17 +1,15 @@
 """Record a training step once, then replay it without Pyro's handlers or autograd's tape."""
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch import Tensor, fx, nn
-from torch.overrides import TorchFunctionMode
+from torch import Tensor, nn
 
 from .isolation import same_noise
-from .simplify import simplify
-
-Step = Callable[..., tuple[Tensor, ...]]
+from .recording import Recording
+from .runners import Step, runner
 
 
 class Replay:
@@ -19,11 +17,11 @@ class Replay:
 
     A step runs eagerly if it reads a tensor's value in Python, makes a shape that depends on the
     data, changes Python state of its `owners`, or ever disagrees with its recording. The two are
-    compared on calls 2, 4, 8 and so on.
+    compared on calls 2, 4, 8 and so on. `planned` is the number of calls to expect.
     """
 
-    def __init__(self, step: Step, owners: Sequence[Any] = ()) -> None:
-        self.step, self.owners = step, owners
+    def __init__(self, step: Step, owners: Sequence[Any] = (), planned: int = 0) -> None:
+        self.step, self.owners, self.planned = step, owners, planned
         self.recordings: dict[Any, Step] = {}  # by the shapes of the inputs
         self.eager_because: str | None = None
         self.calls = 0
@@ -48,39 +46,15 @@ class Replay:
         results = self.step(*inputs)
         if not all(map(_agree, results, replayed)):
             self.eager_because = "The recording disagrees with the step."
-        return results
+            return results
+        return replayed  # whose rounding is that of every other call
 
     def _record(self, inputs: Sequence[Tensor | None]) -> Step:
-        from torch.fx.experimental.proxy_tensor import make_fx  # takes a second to import
-
-        def sealed(*args: Tensor | None) -> tuple[Tensor, ...]:
-            with _Sealed():
-                return self.step(*args)
-
         before = [_python_state(owner) for owner in self.owners]
-        module: fx.GraphModule = make_fx(sealed)(*inputs)
+        recording = Recording(self.step, inputs)
         if before != [_python_state(owner) for owner in self.owners]:
             raise RuntimeError("The step changes Python state.")
-        if any(map(_has_varying_shape, module.graph.nodes)):
-            raise RuntimeError("A shape depends on the data.")
-        simplify(module, inputs)
-        return module.forward
-
-
-class _Sealed(TorchFunctionMode):
-    """`make_fx` refuses `.item()`, but would freeze values that leave by these other ways."""
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func in (Tensor.tolist, Tensor.numpy, Tensor.__array__):
-            raise RuntimeError("The step reads a tensor's values in Python.")
-        return func(*args, **(kwargs or {}))
-
-
-def _has_varying_shape(node: fx.Node) -> bool:
-    if node.target is torch.ops.aten.index.Tensor:
-        indices: Any = node.args[1]
-        return any(i is not None and i.meta["val"].dtype == torch.bool for i in indices)
-    return torch.Tag.dynamic_output_shape in getattr(node.target, "tags", ())
+        return runner(recording, inputs, self.planned)
 
 
 def _python_state(owner: Any) -> list[Any]:

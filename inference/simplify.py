@@ -4,7 +4,6 @@ On a small network each operation costs more to dispatch than to compute, and ov
 autograd records only reshapes, repeats or recomputes a constant.
 """
 
-from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -22,20 +21,19 @@ DIRECT = {
 }
 
 
-def simplify(module: fx.GraphModule, inputs: Sequence[Any]) -> None:
-    """Edit the graph in place. One run on `inputs` shows which values share their memory."""
-    graph, run = module.graph, fx.Interpreter(module, garbage_collect_values=False)
-    with torch.no_grad():
-        run.run(*inputs)
-    values = run.env
+def simplify(graph: fx.Graph, values: dict[fx.Node, Any]) -> list[Tensor]:
+    """Edit the graph in place, and return the tensors that it now takes after its own inputs.
+
+    The `values` of one run show which nodes share their memory.
+    """
     written = {_memory(values[arg]) for node in graph.nodes for arg in _written_by(node)}
     fixed: set[fx.Node] = set()  # the same tensor at every step, though it may be trained
     constant: set[fx.Node] = set()  # the same numbers at every step
     first: dict[Any, fx.Node] = {}
 
     for node in list(graph.nodes):
-        value, sources = values[node], node.all_input_nodes
-        if not isinstance(value, Tensor) or node.op == "output" or _is_random(node):
+        value, sources = values.get(node), node.all_input_nodes
+        if not isinstance(value, Tensor) or _is_random(node):
             continue
         if not value.numel() or any(_memory(values[n]) in written for n in [node, *sources]):
             continue
@@ -51,7 +49,7 @@ def simplify(module: fx.GraphModule, inputs: Sequence[Any]) -> None:
             fixed.add(node)
 
         layout = (_memory(value), value.storage_offset(), value.shape, value.stride(), value.dtype)
-        recipe = (node.op, node.target, repr(node.args), repr(node.kwargs))
+        recipe = (operation and node.target) or node, repr(node.args), repr(node.kwargs)
         same = first.get(layout) or first.get(recipe)
         if operation in NEUTRAL and _is_neutral(node, NEUTRAL[operation], values, constant):
             same = node.args[0]
@@ -60,15 +58,22 @@ def simplify(module: fx.GraphModule, inputs: Sequence[Any]) -> None:
         first.setdefault(layout, same or node)
         first.setdefault(recipe, same or node)
 
-    for node in fixed:  # looked up from now on
-        name = f"fixed_{node.name}"
-        setattr(module, name, values[node].detach())
-        node.op, node.target, node.args, node.kwargs = "get_attr", name, (), {}
+    for node in fixed:
+        node.op, node.target, node.args, node.kwargs = "get_attr", "held", (), {}
     graph.eliminate_dead_code()
-    for node in graph.nodes:
+    held, body = (
+        [],
+        next(node for node in graph.nodes if node.op not in ("placeholder", "get_attr")),
+    )
+    for node in list(graph.nodes):
         if node.target in DIRECT:
             node.op, node.target = "call_method", node.target.overloadpacket.__name__
-    module.recompile()
+        elif node.op == "get_attr":
+            held.append(values[node].detach())
+            with graph.inserting_before(body):
+                node.replace_all_uses_with(graph.placeholder(f"tensor_{len(held)}"))
+            graph.erase_node(node)
+    return held
 
 
 def _memory(value: Any) -> int | None:

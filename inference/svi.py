@@ -1,7 +1,7 @@
 """Stochastic variational inference: one loop for every model, guide and schedule."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from itertools import chain, cycle, islice, repeat
@@ -19,7 +19,7 @@ from .replay import Replay
 Loss = Callable[..., Tensor]  # of the share of training done, then a batch's tensors
 Scores = Callable[[], tuple[float, float, float]]  # those of a `Check`
 CHECKS = 40  # at most; how often a run is looked at
-FEWEST_TO_RECORD = 100  # steps; a recording costs about as much
+FEWEST_TO_RECORD = 25  # steps; a recording costs about as much
 
 
 class Batches(Protocol):
@@ -54,6 +54,7 @@ class Recipe:
     learning_rate: float = 3e-3
     patience: int = 8  # checks without a better criterion before stopping
     grace: float = 0.0  # the share of the steps before any state may be kept
+    paces: Mapping[Tensor, float] = field(default_factory=dict)  # multiples of the rate
 
     def rate(self, step: int, done: float) -> float:
         return self.learning_rate * min(1, (step + 1) / min(100, self.steps / 10)) * (1 - done)
@@ -89,8 +90,11 @@ def train(
     Without `scores`, the training score is minus the loss since the last check.
     `owners` are the modules and functions behind the loss.
     """
-    optimisers = [FlatAdam(phase.parameters) for phase in phases]
-    replays = [Replay(_with_gradient(loss, optimiser), owners) for optimiser in optimisers]
+    optimisers = [FlatAdam(phase.parameters, recipe.paces) for phase in phases]
+    replays = [
+        Replay(_with_gradient(loss, o, keep=not scores), owners, recipe.steps // len(phases))
+        for o in optimisers
+    ]
     if recipe.steps < FEWEST_TO_RECORD:
         for replay in replays:
             replay.eager_because = "The run is too short to pay for a recording."
@@ -110,12 +114,12 @@ def train(
             share = max(
                 step / recipe.steps, 1 - seconds_left() / allowed if allowed < math.inf else 0
             )
-            value, gradient = replays[turn](done.fill_(share), *batch)
+            gradient, *value = replays[turn](done.fill_(share), *batch)
             optimisers[turn].step(gradient, recipe.rate(step, min(share, 1)))
-            losses.append(value)
+            losses += value
             if share >= 1:
                 break
-        score = -float(torch.stack(losses).mean())
+        score = -float(torch.stack(losses).mean()) if losses else 0.0
         if not math.isfinite(score) or not all(o.values.isfinite().all() for o in optimisers):
             raise FitError(
                 f"The loss stopped being finite by step {step + 1}; "
@@ -142,11 +146,15 @@ def train(
     return run
 
 
-def _with_gradient(loss: Loss, optimiser: FlatAdam) -> Callable[..., tuple[Tensor, Tensor]]:
+def _with_gradient(
+    loss: Loss, optimiser: FlatAdam, keep: bool
+) -> Callable[..., tuple[Tensor, ...]]:
+    """The gradient, and with `keep` the loss. Without it, a replay skips all that only it needs."""
+
     @torch.enable_grad()
-    def step(*inputs: Tensor | None) -> tuple[Tensor, Tensor]:
+    def step(*inputs: Tensor | None) -> tuple[Tensor, ...]:
         value = loss(*inputs)
-        return value.detach(), optimiser.gradient(value)
+        return (optimiser.gradient(value), value.detach())[: 1 + keep]
 
     return step
 

@@ -13,6 +13,7 @@ from ...inference.hidden_cells import with_random_blanks
 from ...inference.isolation import threads_for
 from ...inference.linear_start import start_linear
 from ...inference.objectives import Elbo
+from ...inference.optimiser import layer_paces
 from ...inference.svi import SCHEDULES, Phase, Recipe, train
 from ...ppl_models.data import Batch
 from ...ppl_models.decoders import Blocks, Decoder, Likelihoods
@@ -193,7 +194,8 @@ class NetworkEstimator(SizedAnswers):
             return fit[0], held_out[0], criterion[1]
 
         learning.train()
-        recipe = Recipe(steps, rate, grace=objective.warm_up)
+        paces = {} if self._is_linear() else layer_paces(model, guide)
+        recipe = Recipe(steps, rate, grace=objective.warm_up, paces=paces)
         with threads_for(batches.size * objective.draws, model, guide):
             run = train(loss, phases, batches, recipe, scores, [model, guide])
         learning.eval()
