@@ -17,7 +17,7 @@ READS = "The step reads a tensor's values in Python."
 
 
 class Recording(TorchDispatchMode):
-    """A tensor that the call neither takes nor makes, such as a parameter, is a `get_attr` node."""
+    """The graph takes the inputs that are not None. Parameters and such are `get_attr` nodes."""
 
     def __init__(self, step: Callable[..., Sequence[Tensor]], inputs: Sequence[Any]) -> None:
         super().__init__()
@@ -26,7 +26,8 @@ class Recording(TorchDispatchMode):
         self._nodes: dict[int, fx.Node] = {}
         inputs = [x if x is None else x.detach() for x in inputs]
         for place, x in enumerate(inputs):
-            self._note(self.graph.placeholder(f"input_{place}"), x)
+            if x is not None:
+                self._note(self.graph.placeholder(f"input_{place}"), x)
         with _Sealed(), self:
             results = step(*inputs)
         self.graph.output(tuple(map(self._node, results)))

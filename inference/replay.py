@@ -31,15 +31,16 @@ class Replay:
         if self.eager_because:
             return self.step(*inputs)
         shapes = tuple(x if x is None else x.shape for x in inputs)
+        tensors = [x for x in inputs if x is not None]
         if shapes in self.recordings and self.calls.bit_count() > 1:
             with torch.inference_mode():
-                return self.recordings[shapes](*inputs)
+                return self.recordings[shapes](*tensors)
         try:
             with same_noise():
                 if shapes not in self.recordings:
                     self.recordings[shapes] = self._record(inputs)
             with same_noise(), torch.inference_mode():
-                replayed = self.recordings[shapes](*inputs)
+                replayed = self.recordings[shapes](*tensors)
         except Exception as error:  # if the step itself is at fault, it raises again below
             self.eager_because = str(error).partition("\n")[0] or type(error).__name__
             return self.step(*inputs)
@@ -54,7 +55,7 @@ class Replay:
         recording = Recording(self.step, inputs)
         if before != [_python_state(owner) for owner in self.owners]:
             raise RuntimeError("The step changes Python state.")
-        return runner(recording, inputs, self.planned)
+        return runner(recording, [x for x in inputs if x is not None], self.planned)
 
 
 def _python_state(owner: Any) -> list[Any]:

@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any
 
 import torch
 from torch import Tensor, fx
@@ -15,16 +14,16 @@ Step = Callable[..., tuple[Tensor, ...]]
 WORTH_COMPILING = 5e6  # operations over a run: dispatching them takes as long as compiling
 
 
-def runner(recording: Recording, inputs: Sequence[Any], calls: int) -> Step:
+def runner(recording: Recording, inputs: Sequence[Tensor], calls: int) -> Step:
     """The quickest way that pays over so many `calls`, and that this machine has the tools for."""
     held = simplify(recording.graph, recording.values)
     module = fx.GraphModule({}, recording.graph)
     forward = module.forward
 
-    def plain(*inputs: Any) -> tuple[Tensor, ...]:
+    def plain(*inputs: Tensor) -> tuple[Tensor, ...]:
         return forward(*inputs, *held)
 
-    with suppress(Exception):
+    with suppress(Exception):  # such as a missing compiler, or a kernel that cannot be captured
         if any(x.is_cuda for x in held):
             return _captured(plain, inputs)
         if calls * (len(module.graph.nodes) - len(held)) > WORTH_COMPILING:
@@ -32,7 +31,7 @@ def runner(recording: Recording, inputs: Sequence[Any], calls: int) -> Step:
     return plain
 
 
-def _compiled(module: fx.GraphModule, inputs: Sequence[Any], held: Sequence[Tensor]) -> Step:
+def _compiled(module: fx.GraphModule, inputs: Sequence[Tensor], held: Sequence[Tensor]) -> Step:
     """Fused C++ loops. They draw from torch's own random stream, as the step does."""
     from torch import _inductor
 
@@ -43,16 +42,15 @@ def _compiled(module: fx.GraphModule, inputs: Sequence[Any], held: Sequence[Tens
 
 
 @torch.no_grad()
-def _captured(step: Step, inputs: Sequence[Any]) -> Step:
+def _captured(step: Step, inputs: Sequence[Tensor]) -> Step:
     """All of a step's kernels in one launch. They read and write fixed addresses."""
-    slots, graph = [x if x is None else x.clone() for x in inputs], torch.cuda.CUDAGraph()
+    slots, graph = [x.clone() for x in inputs], torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         results = step(*slots)
 
-    def launch(*inputs: Any) -> tuple[Tensor, ...]:
+    def launch(*inputs: Tensor) -> tuple[Tensor, ...]:
         for slot, x in zip(slots, inputs, strict=True):
-            if x is not None:
-                slot.copy_(x)
+            slot.copy_(x)
         graph.replay()
         return tuple(result.clone() for result in results)
 

@@ -100,7 +100,7 @@ def train(
             replay.eager_because = "The run is too short to pay for a recording."
     turns = cycle(i for i, phase in enumerate(phases) for _ in range(phase.steps))
     steps = zip(range(recipe.steps), turns, chain.from_iterable(repeat(batches)), strict=False)
-    between = max(min(75, recipe.steps // 8), math.ceil(recipe.steps / CHECKS))
+    between = max(16, min(75, recipe.steps // 8), math.ceil(recipe.steps / CHECKS))
     done = optimisers[0].values.new_zeros(())
     buffers = [b for owner in owners if isinstance(owner, torch.nn.Module) for b in owner.buffers()]
     state = [optimiser.values for optimiser in optimisers] + buffers

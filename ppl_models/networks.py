@@ -2,7 +2,7 @@
 
 import math
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from copy import deepcopy
 from itertools import pairwise
 from typing import Any
@@ -13,16 +13,26 @@ from torch import Tensor, nn
 from .errors import InputError
 from .layers import Linear
 
+Activation = Callable[[], nn.Module]
+ACTIVATIONS: dict[str, Activation] = {
+    "silu": nn.SiLU,
+    "relu": nn.ReLU,
+    "elu": nn.ELU,
+    "tanh": nn.Tanh,
+}
+
 
 class MLP(nn.Module):
     """A multilayer perceptron. Without hidden layers it is linear."""
 
-    def __init__(self, inputs: int, outputs: int, hidden: Sequence[int]) -> None:
+    def __init__(
+        self, inputs: int, outputs: int, hidden: Sequence[int], bend: Activation = nn.SiLU
+    ) -> None:
         super().__init__()
         sizes = [inputs, *hidden]
         self.body = nn.Sequential()
         for before, after in pairwise(sizes):
-            self.body.extend([Linear(before, after), nn.SiLU()])
+            self.body.extend([Linear(before, after), bend()])
         self.head = Linear(sizes[-1], outputs)
 
     def forward(self, x: Tensor) -> Tensor:
@@ -32,8 +42,10 @@ class MLP(nn.Module):
 class ShortcutMLP(MLP):
     """A linear map plus a perceptron, which then only has to learn the curvature."""
 
-    def __init__(self, inputs: int, outputs: int, hidden: Sequence[int]) -> None:
-        super().__init__(inputs, outputs, hidden)
+    def __init__(
+        self, inputs: int, outputs: int, hidden: Sequence[int], bend: Activation = nn.SiLU
+    ) -> None:
+        super().__init__(inputs, outputs, hidden, bend)
         self.shortcut = Linear(inputs, outputs, bias=False)
 
     def forward(self, x: Tensor) -> Tensor:
@@ -45,14 +57,16 @@ class Networks:
 
     network: type[MLP] = MLP
 
-    def __init__(self, hidden: Sequence[int], image_shape: Sequence[int] | None) -> None:
-        self.hidden, self.image_shape = hidden, image_shape
+    def __init__(
+        self, hidden: Sequence[int], image_shape: Sequence[int] | None, bend: Activation
+    ) -> None:
+        self.hidden, self.image_shape, self.bend = hidden, image_shape, bend
 
     def encoder(self, inputs: int, outputs: int) -> nn.Module:
-        return self.network(inputs, outputs, self.hidden)
+        return self.network(inputs, outputs, self.hidden, self.bend)
 
     def decoder(self, inputs: int, outputs: int) -> nn.Module:
-        return self.network(inputs, outputs, self.hidden[::-1])
+        return self.network(inputs, outputs, self.hidden[::-1], self.bend)
 
 
 class Shortcuts(Networks):
@@ -62,17 +76,19 @@ class Shortcuts(Networks):
 class Convolutions(Networks):
     """Two strided convolutions on the image's side of each perceptron."""
 
-    def __init__(self, hidden: Sequence[int], image_shape: Sequence[int] | None) -> None:
+    def __init__(
+        self, hidden: Sequence[int], image_shape: Sequence[int] | None, bend: Activation
+    ) -> None:
         if image_shape is None:
             raise InputError("The 'conv' network needs images, of shape (n, h, w) or (n, h, w, c).")
-        super().__init__(hidden, image_shape)
+        super().__init__(hidden, image_shape, bend)
         self.shape = (*image_shape, 1)[:3]
 
     def encoder(self, inputs: int, outputs: int) -> nn.Module:
-        return ConvEncoder(inputs, outputs, self.hidden, self.shape)
+        return ConvEncoder(inputs, outputs, self.hidden, self.shape, self.bend)
 
     def decoder(self, inputs: int, outputs: int) -> nn.Module:
-        return ConvDecoder(inputs, outputs, self.hidden[::-1], self.shape)
+        return ConvDecoder(inputs, outputs, self.hidden[::-1], self.shape, self.bend)
 
 
 def _coarse(shape: Sequence[int]) -> tuple[int, int, int]:
@@ -81,11 +97,13 @@ def _coarse(shape: Sequence[int]) -> tuple[int, int, int]:
 
 
 class ConvEncoder(MLP):
-    def __init__(self, inputs: int, outputs: int, hidden: Sequence[int], shape: Any) -> None:
-        super().__init__(math.prod(_coarse(shape)), outputs, hidden)
+    def __init__(
+        self, inputs: int, outputs: int, hidden: Sequence[int], shape: Any, bend: Activation
+    ) -> None:
+        super().__init__(math.prod(_coarse(shape)), outputs, hidden, bend)
         self.shape, channels = shape, inputs // (shape[0] * shape[1])
         first, second = nn.Conv2d(channels, 16, 3, 2, 1), nn.Conv2d(16, 32, 3, 2, 1)
-        self.convolutions = nn.Sequential(first, nn.SiLU(), second, nn.SiLU(), nn.Flatten())
+        self.convolutions = nn.Sequential(first, bend(), second, bend(), nn.Flatten())
 
     def forward(self, x: Tensor) -> Tensor:
         images = x.unflatten(1, (-1, *self.shape)).movedim(-1, 2).flatten(1, 2)
@@ -93,15 +111,17 @@ class ConvEncoder(MLP):
 
 
 class ConvDecoder(nn.Module):
-    def __init__(self, inputs: int, outputs: int, hidden: Sequence[int], shape: Any) -> None:
+    def __init__(
+        self, inputs: int, outputs: int, hidden: Sequence[int], shape: Any, bend: Activation
+    ) -> None:
         super().__init__()
         self.shape, self.bias = shape, nn.Parameter(torch.zeros(outputs))
         self.layers = nn.Sequential(
-            MLP(inputs, math.prod(_coarse(shape)), hidden),
-            nn.SiLU(),
+            MLP(inputs, math.prod(_coarse(shape)), hidden, bend),
+            bend(),
             nn.Unflatten(1, _coarse(shape)),
             nn.ConvTranspose2d(32, 16, 4, 2, 1),
-            nn.SiLU(),
+            bend(),
             nn.ConvTranspose2d(16, outputs // (shape[0] * shape[1]), 4, 2, 1),
         )
 

@@ -1,6 +1,6 @@
 """Autoencoders: a point-mass guide under a very wide prior. They give no bound on log p(x)."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -35,22 +35,24 @@ class Autoencoder(NetworkEstimator):
         likelihood: Any = "auto",
         hidden: Sequence[int] | str = "auto",
         network: Any = "auto",
+        activation: Any = "silu",
         max_epochs: int | str = "auto",
         batch_size: int | str = "auto",
         learning_rate: float | str = "auto",
         validation_fraction: float | str = "auto",
         blank_fraction: float | str = "auto",
+        augment: Callable[[Tensor], Tensor] | None = None,
         scale: bool = True,
         column_types: ColumnTypes = None,
         random_state: Any = None,
         device: str = "cpu",
     ) -> None:
         self.n_components, self.likelihood = n_components, likelihood
-        self.hidden, self.network = hidden, network
+        self.hidden, self.network, self.activation = hidden, network, activation
         self.max_epochs, self.batch_size = max_epochs, batch_size
         self.learning_rate = learning_rate
         self.validation_fraction, self.blank_fraction = validation_fraction, blank_fraction
-        self.scale, self.column_types = scale, column_types
+        self.augment, self.scale, self.column_types = augment, scale, column_types
         self.random_state, self.device = random_state, device
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
@@ -96,11 +98,13 @@ class DenoisingAutoencoder(Autoencoder):
         likelihood: Any = "auto",
         hidden: Sequence[int] | str = "auto",
         network: Any = "auto",
+        activation: Any = "silu",
         max_epochs: int | str = "auto",
         batch_size: int | str = "auto",
         learning_rate: float | str = "auto",
         validation_fraction: float | str = "auto",
         blank_fraction: float | str = "auto",
+        augment: Callable[[Tensor], Tensor] | None = None,
         scale: bool = True,
         column_types: ColumnTypes = None,
         random_state: Any = None,
@@ -111,11 +115,13 @@ class DenoisingAutoencoder(Autoencoder):
             likelihood=likelihood,
             hidden=hidden,
             network=network,
+            activation=activation,
             max_epochs=max_epochs,
             batch_size=batch_size,
             learning_rate=learning_rate,
             validation_fraction=validation_fraction,
             blank_fraction=blank_fraction,
+            augment=augment,
             scale=scale,
             column_types=column_types,
             random_state=random_state,

@@ -37,4 +37,4 @@ class Size:
 
     @property
     def learning_rate(self) -> float:
-        return 3e-3 if self.columns >= 256 else 5e-3
+        return 8e-3 if self.images else 3e-3 if self.columns >= 256 else 5e-3

@@ -1,7 +1,7 @@
 """What the autoencoders and the VAE share: building the networks and training them by SVI."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, TypeVar
 
 import pandas as pd
@@ -20,7 +20,7 @@ from ...ppl_models.decoders import Blocks, Decoder, Likelihoods
 from ...ppl_models.encoders import Encoder, Inputs, NewEncoder
 from ...ppl_models.errors import InputError, choose, number, whole
 from ...ppl_models.likelihoods import LIKELIHOODS, USUAL, Likelihood
-from ...ppl_models.networks import NETWORKS, Networks, Own
+from ...ppl_models.networks import ACTIVATIONS, NETWORKS, Networks, Own
 from ...ppl_models.story import Model, Posterior
 from ..tables.schema import Schema
 from .defaults import Size
@@ -42,6 +42,8 @@ class NetworkEstimator(SizedAnswers):
     n_components: int | str
     hidden: Any
     network: Any
+    activation: Any
+    augment: Callable[[Tensor], Tensor] | None
     likelihood: Any
     max_epochs: int | str
     batch_size: int | str
@@ -118,7 +120,8 @@ class NetworkEstimator(SizedAnswers):
             return Own(*self.network)
         plain = self.schema_.image_shape or not self.hidden_
         name = ("mlp" if plain else "shortcut") if is_auto(self.network) else self.network
-        return part(NETWORKS, name, "network")(self.hidden_, self.schema_.image_shape)
+        bend = part(ACTIVATIONS, self.activation, "activation")
+        return part(NETWORKS, name, "network")(self.hidden_, self.schema_.image_shape, bend)
 
     def _new_encoder(self, outputs: int) -> Encoder:
         inputs = Inputs(self.model_.decoder.blocks, self.blank_flags_)
@@ -147,6 +150,14 @@ class NetworkEstimator(SizedAnswers):
         self.model_.decoder.start(first := starting_rows(batch))
         start_encoders(self.guide_, first)
         self._train(self._phases(), self._objective(), batch)
+
+    def _augmented(self, rows: Batch) -> Batch:
+        if self.augment is None:
+            return rows
+        values = self.augment(rows.values.clone()) if callable(self.augment) else None
+        if not isinstance(values, Tensor) or values.shape != rows.values.shape:
+            raise InputError("augment must be a function from a tensor to one of the same shape.")
+        return rows._replace(values=values.to(rows.values))
 
     def _history_offset(self) -> float:
         return self.offset_
@@ -181,9 +192,11 @@ class NetworkEstimator(SizedAnswers):
         learning = nn.ModuleList([guide] if frozen else [model, guide])
 
         watched, blanks = rows.take(torch.randperm(rows.n_rows)[:WATCHED_ROWS]), self._blanks()
+        watched, held = self._augmented(watched), held and self._augmented(held)
 
         def loss(done: Tensor, *parts: Any) -> Tensor:
-            rows = with_random_blanks(Batch(*parts), blanks) if blanks else Batch(*parts)
+            rows = self._augmented(Batch(*parts))
+            rows = with_random_blanks(rows, blanks) if blanks else rows
             return objective.differentiable_loss(model, guide, *rows, done=done) / rows.n_rows
 
         def scores() -> tuple[float, float, float]:
@@ -197,7 +210,7 @@ class NetworkEstimator(SizedAnswers):
         paces = {} if self._is_linear() else layer_paces(model, guide)
         recipe = Recipe(steps, rate, grace=objective.warm_up, paces=paces)
         with threads_for(batches.size * objective.draws, model, guide):
-            run = train(loss, phases, batches, recipe, scores, [model, guide])
+            run = train(loss, phases, batches, recipe, scores, [model, guide, self.augment])
         learning.eval()
         self.n_iter_ = math.ceil(run.checks[-1].step / len(batches))
         self.converged_, self.eager_because_ = run.converged, run.eager_because

@@ -1,6 +1,6 @@
 """The variational autoencoder."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from copy import deepcopy
 from functools import partial
 from typing import Any, Self
@@ -56,6 +56,7 @@ class VAE(NetworkEstimator, DensityEstimator):
         noise: float = 1.0,
         hidden: Sequence[int] | str = "auto",
         network: Any = "auto",
+        activation: Any = "silu",
         objective: Any = "elbo",
         draws: int | str = "auto",
         beta: float = 1.0,
@@ -68,6 +69,7 @@ class VAE(NetworkEstimator, DensityEstimator):
         learning_rate: float | str = "auto",
         validation_fraction: float | str = "auto",
         blank_fraction: float | str = "auto",
+        augment: Callable[[Tensor], Tensor] | None = None,
         scale: bool = True,
         column_types: ColumnTypes = None,
         random_state: Any = None,
@@ -76,13 +78,13 @@ class VAE(NetworkEstimator, DensityEstimator):
         self.n_components, self.guide, self.refine = n_components, guide, refine
         self.prior, self.n_clusters = prior, n_clusters
         self.likelihood, self.noise = likelihood, noise
-        self.hidden, self.network = hidden, network
+        self.hidden, self.network, self.activation = hidden, network, activation
         self.objective, self.draws, self.score_draws = objective, draws, score_draws
         self.beta, self.warm_up, self.free_bits = beta, warm_up, free_bits
         self.schedule, self.max_epochs, self.batch_size = schedule, max_epochs, batch_size
         self.learning_rate = learning_rate
         self.validation_fraction, self.blank_fraction = validation_fraction, blank_fraction
-        self.scale, self.column_types = scale, column_types
+        self.augment, self.scale, self.column_types = augment, scale, column_types
         self.random_state, self.device = random_state, device
 
     def with_guide(

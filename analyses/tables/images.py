@@ -60,7 +60,10 @@ def _pixel(
     cells = (len(pixels) if weights is None else weights.sum()) * pixels.shape[1] - blanks
     at_extremes = count(least) + count(most)
     two_valued = cells - at_extremes < 1e-12 * cells
-    whole = pixels.dtype.kind != "f" or not (np.abs(pixels - pixels.round()) > 0).any()
+    values = np.array([[least, most]]) if two_valued else pixels
+    whole = pixels.dtype.kind != "f" or not any(
+        (np.abs(part - part.round()) > 0).any() for part in np.array_split(values, 256)
+    )
     column = Column(0, "continuous", str(pixels.dtype), decimals=0 if whole else None)
     if kind == "binary" and not two_valued:
         raise InputError("Binary pixels take two values, but these take more; threshold them.")
