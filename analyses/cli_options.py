@@ -15,6 +15,8 @@ from .families import FAMILIES, new_estimator
 if TYPE_CHECKING:
     import pandas as pd
 
+    from .tables.sources import Source
+
 
 def _option(help: str, metavar: str, *flags: str) -> Any:
     return Option(*flags, help=help, metavar=metavar, show_default=False)
@@ -34,7 +36,11 @@ class Data:
     """A file, and the options of `read_table`."""
 
     path: Annotated[
-        Path, Argument(metavar="DATA", help="A CSV, TSV, Excel, Parquet, npy or npz file.")
+        Path,
+        Argument(
+            metavar="DATA",
+            help="A CSV, TSV, Excel, Parquet, npy or npz file, or a folder of Parquet files.",
+        ),
     ]
     sep: Annotated[str | None, _option(r"The character between cells; \t is a tab.", "CHAR")] = None
     decimal: Annotated[str | None, _option("The decimal mark: . or ,", "CHAR")] = None
@@ -53,9 +59,12 @@ class Data:
     key: Annotated[str | None, _option("The array to take from an npz file.", "NAME")] = None
 
     def read(self) -> "pd.DataFrame":
-        from .tables.read import read_table
+        return self.open().read()
 
-        return read_table(
+    def open(self) -> "Source":
+        from .tables.sources import open_table
+
+        return open_table(
             self.path,
             sep="\t" if self.sep == r"\t" else self.sep,
             decimal=self.decimal,

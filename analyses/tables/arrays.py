@@ -9,15 +9,15 @@ from scipy import sparse
 
 from ...ppl_models.errors import InputError, choose
 from .frames import as_frame
-from .limits import check_archive, check_bytes
+from .limits import STREAM, check_archive, check_bytes
 
 _SPLITS = ("train", "val", "test")
 
 
 def read_npy(file: Path) -> pd.DataFrame:
-    check_bytes(file.stat().st_size, file.name)
+    check_bytes(file.stat().st_size, file.name, way_out=STREAM)
     with file.open("rb") as stream:
-        return _as_rows(np.lib.format.read_array(stream, allow_pickle=False))
+        return as_rows(np.lib.format.read_array(stream, allow_pickle=False))
 
 
 def read_npz(file: Path, key: str | None) -> pd.DataFrame:
@@ -32,7 +32,7 @@ def read_npz(file: Path, key: str | None) -> pd.DataFrame:
             arrays[key] = np.asarray(archive[key])
     vectors = {name: a.ravel() for name, a in arrays.items() if a.shape[1:] in ((), (1,))}
     parts = [key] if key is not None else _parts(arrays, vectors, file.name)
-    frame = _as_rows(np.concatenate([arrays[name] for name in parts]))
+    frame = as_rows(np.concatenate([arrays[name] for name in parts]))
     labels = [] if parts[0] in vectors else [_labels(p, len(arrays[p]), vectors) for p in parts]
     if labels and all(labels) and len(set(labels)) == len(parts):
         frame["label"] = np.concatenate([vectors[name] for name in labels])
@@ -83,5 +83,5 @@ def _labels(part: str, rows: int, vectors: dict[str, np.ndarray]) -> str:
     )
 
 
-def _as_rows(array: np.ndarray) -> pd.DataFrame:
+def as_rows(array: np.ndarray) -> pd.DataFrame:
     return as_frame(array.reshape(-1, 1) if array.ndim < 2 and not array.dtype.names else array)

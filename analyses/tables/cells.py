@@ -29,6 +29,23 @@ def as_text(cells: pd.Series) -> pd.Series:
     return text.mask(text.isin(BLANKS))
 
 
+def spelled(cells: pd.Series, weights: np.ndarray | None) -> tuple[pd.Index, np.ndarray]:
+    """The distinct cells that are not blank, and the weight of the rows that hold each."""
+    rows, spellings = pd.factorize(cells)
+    counts = np.bincount(rows + 1, weights, len(spellings) + 1)[1:]
+    if not isinstance(cells.dtype, pd.CategoricalDtype) and cells.dtype.kind == "O":
+        counts = counts * as_text(pd.Series(spellings)).notna().to_numpy()
+    return spellings[counts > 0], counts[counts > 0]
+
+
+def is_nested(cells: pd.Series) -> bool:
+    if cells.dtype != object:
+        return getattr(getattr(cells.dtype, "pyarrow_dtype", None), "num_fields", 0) > 0
+    kinds = set(map(type, cells))
+    blobs = bytes in kinds and any(type(cell) is bytes and not cell.isascii() for cell in cells)
+    return blobs or any(issubclass(kind, dict | list | set | np.ndarray) for kind in kinds)
+
+
 def matches(text: pd.Series, pattern: str) -> np.ndarray:
     return np.asarray(text.str.fullmatch(f"(?:{pattern})").fillna(False), dtype=bool)
 

@@ -22,8 +22,10 @@ DATE = rf"(?i)({_DAY})(,?[ T]\d\d?:\d\d.*)?"
 _EPOCH = pd.Timestamp(0, unit="s", tz="UTC")
 
 
-def looks_like_dates(text: pd.Series) -> bool:
-    counts = filled(text).value_counts()
+def looks_like_dates(text: pd.Series, weights: np.ndarray | None = None) -> bool:
+    ones = pd.Series(1.0 if weights is None else weights, pd.RangeIndex(len(text)))
+    counts = ones.groupby(text.array, sort=False).sum()
+    counts = counts.loc[filled(counts.index.to_series())]
     return mostly(matches(counts.index.to_series(), DATE), counts.to_numpy(float))
 
 

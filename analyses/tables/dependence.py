@@ -9,6 +9,7 @@ from .columns import Column
 
 ROWS_PER_COLUMN = 5  # with fewer, dependence may be an accident of the sample
 MAX_COLUMNS = 2000  # the search takes the cube of this
+LENIENCE = 10  # later rows may miss a relation by this many times what rounding explains
 _NULL = 1e-11  # an eigenvalue of the correlations that is worth a closer look
 
 
@@ -50,7 +51,7 @@ def dependent_columns(columns: list[Column], numbers: list[np.ndarray]) -> Itera
                 aside="linear combination of " + ", ".join(map(str, names)),
                 centre=float(intercept),
                 terms=tuple(zip(names, slopes.tolist(), strict=True)),
-                slack=float(10 * slack),
+                slack=float(LENIENCE * slack),
             )
 
 

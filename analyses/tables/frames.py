@@ -34,7 +34,7 @@ def as_frame(X: Any) -> pd.DataFrame:
     check_columns(frame.shape[1])
     if any(dtype.kind == "c" for dtype in dtypes_of(frame)):
         raise InputError("Complex data not supported; give real and imaginary parts as columns.")
-    return _with_plain_names(frame)
+    return with_plain_names(frame)
 
 
 def image_shape(frame: pd.DataFrame) -> tuple[int, ...] | None:
@@ -92,7 +92,7 @@ def _from_array(array: np.ndarray) -> pd.DataFrame:
     return frame
 
 
-def _with_plain_names(frame: pd.DataFrame) -> pd.DataFrame:
+def with_plain_names(frame: pd.DataFrame) -> pd.DataFrame:
     """Names are distinct, and text or whole numbers, so that a saved model can hold them."""
     if frame.columns.inferred_type not in ("string", "integer") or frame.columns.hasnans:
         names = [_plain_name(name) for name in frame.columns]

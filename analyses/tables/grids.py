@@ -10,20 +10,22 @@ import warnings
 import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
+from dataclasses import dataclass
 from itertools import islice, zip_longest
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import IO, Any
+from typing import IO, Any, Self
 
 import pandas as pd
 import pyarrow as pa
 
 from ...ppl_models.errors import InputError, choose
 from .layout import SAMPLE_ROWS, is_figure
-from .limits import MAX_TEXT_BYTES, check_archive, check_bytes, check_columns
+from .limits import MAX_TEXT_BYTES, STREAM, archive_bytes, check_archive, check_bytes, check_columns
 
 SEPARATORS = ",;\t|"
-_ENCODINGS = ["utf-8", "windows-1252"]  # tried in this order, unless there is a byte-order mark
+HEAD = 2**24  # characters that may be searched for the first rows
+ENCODINGS = ["utf-8", "windows-1252"]  # tried in this order, unless there is a byte-order mark
 _OPENERS: dict[str, Callable[[IO[bytes]], Any]] = {
     ".gz": gzip.open,
     ".bz2": bz2.open,
@@ -32,44 +34,73 @@ _OPENERS: dict[str, Callable[[IO[bytes]], Any]] = {
 }
 
 
+@dataclass(frozen=True)
+class Dialect:
+    """How a file's text parts into cells."""
+
+    sep: str
+    width: int
+    hint: int  # the length of Excel's opening "sep=;", whose line stays as a row
+    row_names: bool  # whether the header lacks a first cell
+
+    @classmethod
+    def of(cls, text: str, sep: str | None, skip: int, name: str) -> Self:
+        """As seen at the start of the text, below the first `skip` lines."""
+        hint = 0
+        if declared := re.match(r'"?sep=(.)"?(?=[\r\n])', text):
+            sep, hint = sep or declared[1], declared.end()
+        lines = list(islice(io.StringIO(text[hint:HEAD], newline=None), skip + SAMPLE_ROWS))
+        if not any(map(str.strip, lines)):
+            raise InputError(f"{name} is empty; give a file with rows of data.")
+        sep = {"\\t": "\t", "tab": "\t", "\\s+": " "}.get(sep or "", sep) or _separator(
+            lines[skip:]
+        )
+        if not (isinstance(sep, str) and len(sep) == 1 and sep.isascii() and sep not in '"\r\n'):
+            raise InputError(f"sep must be one character, such as ',' or ';', not {sep!r}.")
+        width = 1 + max(len(line.split()) if sep == " " else line.count(sep) for line in lines)
+        check_columns(width - 1)
+        return cls(sep, width, hint, _has_row_names(lines, sep))
+
+    @property
+    def usual_mark(self) -> str:
+        """The decimal mark that goes with the separator, if one does."""
+        return {";": ",", ",": "."}.get(self.sep, "")
+
+    def mended(self, start: str) -> str:
+        """The start of the text, with a cell for each column in its first row."""
+        return ('""' + self.sep) * self.row_names + start[self.hint :]
+
+    def split(self, text: str, name: str, above: int = 0) -> list[pa.Array]:
+        """The cells of whole rows, which have `above` rows before them in the file."""
+        try:
+            with warnings.catch_warnings(action="error", category=pd.errors.ParserWarning):
+                grid = pd.read_csv(
+                    io.BytesIO(text.encode()),
+                    sep=r"\s+" if self.sep == " " else self.sep,
+                    names=range(self.width),
+                    index_col=False,
+                    dtype=object,
+                    na_filter=False,
+                    skip_blank_lines=False,
+                    skipinitialspace=True,
+                )
+        except (pd.errors.ParserError, pd.errors.ParserWarning) as error:
+            cause = str(error).split("error: ")[-1].strip()
+            cause = re.sub(r"((?:line|row) )(\d+)", lambda m: f"{m[1]}{int(m[2]) + above}", cause)
+            raise InputError(
+                f"{name} does not split evenly at {self.sep!r} "
+                f"({cause.replace('EOF inside string', 'an open quote')}); "
+                "mend that line, or set the option sep."
+            ) from error
+        return [pa.array(cells, pa.large_string()) for cells in grid.to_numpy().T]
+
+
 def text_grid(
     file: Path, sep: str | None, encoding: str | None, skip: int
-) -> tuple[list[pa.Array], str]:
-    """The cells of a delimited file, and its separator as seen below the first `skip` lines."""
+) -> tuple[list[pa.Array], Dialect]:
     text = _decoded(_unpacked(file), encoding, file.name)
-    if declared := re.match(r'"?sep=(.)"?(?=[\r\n])', text):  # Excel's hint; it stays as a row
-        sep, text = sep or declared[1], text[declared.end() :]
-    lines = list(islice(io.StringIO(text[: 2**24], newline=None), skip + SAMPLE_ROWS))
-    if not any(map(str.strip, lines)):
-        raise InputError(f"{file.name} is empty; give a file with rows of data.")
-    sep = {"\\t": "\t", "tab": "\t", "\\s+": " "}.get(sep or "", sep) or _separator(lines[skip:])
-    if not (isinstance(sep, str) and len(sep) == 1 and sep.isascii() and sep not in '"\r\n'):
-        raise InputError(f"sep must be one character, such as ',' or ';', not {sep!r}.")
-    width = 1 + max(len(line.split()) if sep == " " else line.count(sep) for line in lines)
-    check_columns(width - 1)
-    if _has_row_names(lines, sep):
-        text = '""' + sep + text
-    try:
-        with warnings.catch_warnings(action="error", category=pd.errors.ParserWarning):
-            grid = pd.read_csv(
-                io.BytesIO(text.encode()),
-                sep=r"\s+" if sep == " " else sep,
-                names=range(width),
-                index_col=False,
-                dtype=object,
-                na_filter=False,
-                skip_blank_lines=False,
-                skipinitialspace=True,
-            )
-    except (pd.errors.ParserError, pd.errors.ParserWarning) as error:
-        cause = (
-            str(error).split("error: ")[-1].strip().replace("EOF inside string", "an open quote")
-        )
-        raise InputError(
-            f"{file.name} does not split evenly at {sep!r} ({cause}); "
-            "mend that line, or set the option sep."
-        ) from error
-    return [pa.array(cells, pa.large_string()) for cells in grid.to_numpy().T], sep
+    dialect = Dialect.of(text, sep, skip, file.name)
+    return dialect.split(dialect.mended(text), file.name), dialect
 
 
 def excel_grid(file: Path, sheet: str | int | None, decimal: str) -> list[pa.Array]:
@@ -113,7 +144,7 @@ def _spelled(cell: Any, decimal: str) -> str:
 
 
 @contextmanager
-def _opened(file: Path) -> Iterator[IO[bytes]]:
+def opened(file: Path) -> Iterator[IO[bytes]]:
     suffix = file.suffix.lower()
     with file.open("rb") as stream:
         if suffix != ".zip":
@@ -123,16 +154,17 @@ def _opened(file: Path) -> Iterator[IO[bytes]]:
             names = [n for n in archive.namelist() if not re.search(r"/$|^__MACOSX/", n)]
             if len(names) != 1:
                 raise InputError(f"{file.name} holds {len(names)} files; unpack it and give one.")
-            check_bytes(archive.getinfo(names[0]).file_size, file.name, MAX_TEXT_BYTES)
             yield archive.open(names[0])
 
 
 def _unpacked(file: Path) -> bytes:
-    check_bytes(file.stat().st_size, file.name, MAX_TEXT_BYTES)
+    check_bytes(file.stat().st_size, file.name, MAX_TEXT_BYTES, STREAM)
+    if file.suffix.lower() == ".zip":
+        check_bytes(archive_bytes(file), file.name, MAX_TEXT_BYTES, STREAM)
     data = io.BytesIO()
-    with _opened(file) as stream:
+    with opened(file) as stream:
         while data.write(stream.read(2**22)):
-            check_bytes(data.tell(), file.name, MAX_TEXT_BYTES)
+            check_bytes(data.tell(), file.name, MAX_TEXT_BYTES, STREAM)
     return data.getvalue()
 
 
@@ -143,14 +175,22 @@ def _decoded(data: bytes, encoding: str | None, name: str) -> str:
         text = (
             data.decode(encoding)
             if encoding
-            else UnicodeDammit(data, user_encodings=_ENCODINGS).unicode_markup
+            else UnicodeDammit(data, user_encodings=ENCODINGS).unicode_markup
         )
     except (LookupError, UnicodeError):
         text = None
-    if text is None or text[:4096].count("\0") > 8:
-        tried = encoding or "UTF-8, UTF-16 or Windows-1252"
-        raise InputError(f"{name} is not text in {tried}; if it is text, set the option encoding.")
+    if text is None or is_binary(text):
+        raise not_text(name, encoding)
     return text.removeprefix("\ufeff").replace("\0", "")
+
+
+def is_binary(text: str) -> bool:
+    return text[:4096].count("\0") > 8
+
+
+def not_text(name: str, encoding: str | None) -> InputError:
+    tried = encoding or "UTF-8, UTF-16 or Windows-1252"
+    return InputError(f"{name} is not text in {tried}; if it is text, set the option encoding.")
 
 
 def _separator(lines: list[str]) -> str:

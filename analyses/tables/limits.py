@@ -1,4 +1,4 @@
-"""Sizes past which a table is refused at once, rather than after it has filled the memory."""
+"""Sizes past which a table is streamed, or refused before it has filled the memory."""
 
 from pathlib import Path
 from zipfile import ZipFile
@@ -9,6 +9,13 @@ MAX_COLUMNS = 200_000
 MAX_CATEGORIES = 10_000  # in one column
 MAX_BYTES = 4 * 2**30  # of a decompressed file, or of a sparse matrix made dense
 MAX_TEXT_BYTES = 2**30  # of decompressed text, which takes many times its size to parse
+STREAM = "stream it with statenc.open_table"
+
+# These count 8 bytes for each cell. Read them as `limits.NAME`, so that a change takes effect.
+SMALL_BYTES = 2**28  # a table up to this size is held in memory
+BLOCK_BYTES = 2**25  # of a larger one, this much at a time
+SAMPLE_BYTES = 2**25  # of the rows that stand for it
+SAMPLE_ROWS = 200_000
 
 
 def check_columns(count: int) -> None:
@@ -19,15 +26,20 @@ def check_columns(count: int) -> None:
         )
 
 
-def check_bytes(size: int, what: str, limit: int = MAX_BYTES) -> None:
+def check_bytes(
+    size: float, what: str, limit: int = MAX_BYTES, way_out: str = "use fewer rows or columns"
+) -> None:
     if size > limit:
         raise InputError(
-            f"{what} unpacks to more than the limit of {limit / 2**30:g} GiB; "
-            "use fewer rows or columns."
+            f"{what} unpacks to more than the limit of {limit / 2**30:g} GiB; {way_out}."
         )
 
 
 def check_archive(file: Path) -> None:
-    """Check a zip file by its stated sizes; Python stops unpacking a member at that size."""
+    check_bytes(archive_bytes(file), file.name)
+
+
+def archive_bytes(file: Path) -> int:
+    """A zip file's stated size; Python stops unpacking a member at that size."""
     with ZipFile(file) as archive:
-        check_bytes(sum(member.file_size for member in archive.infolist()), file.name)
+        return sum(member.file_size for member in archive.infolist())

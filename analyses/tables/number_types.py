@@ -52,6 +52,26 @@ class Tally:
     def whole(self) -> bool:
         return bool((self.values == self.values.round()).all())
 
+    @property
+    def distinct(self) -> int:
+        return len(self.values)
+
+    @property
+    def decimals(self) -> int | None:
+        return decimal_places(self.values)
+
+    def grid(self) -> tuple[float, float]:
+        return recording_grid(self.values, self.counts)
+
+    def moments(self, logged: bool) -> tuple[float, float]:
+        """The mean and standard deviation, of the numbers or of their logarithms."""
+        values = np.log(self.values) if logged else self.values
+        span = values[-1] - values[0] or 1.0
+        unit = (values - values[0]) / span  # so that neither offsets nor extreme units cost digits
+        mean = self.counts @ unit / self.rows
+        sd = span * np.sqrt(self.counts @ np.square(unit - mean) / self.rows)
+        return float(values[0] + span * mean), float(sd)
+
 
 def check_cells(name: Name, kind: str, numbers: np.ndarray) -> None:
     """Refuse infinities, and numbers that a column of this type cannot hold."""
@@ -86,7 +106,7 @@ def default_types(tallies: dict[Name, Tally]) -> dict[Name, str]:
 
 def number_column(column: Column, tally: Tally, scale: bool) -> Column:
     """Fill in a typed column's centre, scale and grid, or set it aside if it is constant."""
-    values, counts = tally.values, tally.counts
+    values = tally.values
     check_cells(column.name, column.type, values)
     low, high = float(values[0]), float(values[-1])
     if high - low <= 4 * EPS * abs(high):
@@ -97,8 +117,7 @@ def number_column(column: Column, tally: Tally, scale: bool) -> Column:
     if column.type == "count":
         return replace(column, decimals=0)
 
-    step, origin = recording_grid(values, counts)
-    decimals = decimal_places(values)
+    (step, origin), decimals = tally.grid(), tally.decimals
     if decimals is not None and abs(round(step, decimals) - step) < 0.01 * step:
         step = round(step, decimals)
     column = replace(column, step=step, origin=origin, decimals=decimals, note=_sentinel(tally))
@@ -107,18 +126,12 @@ def number_column(column: Column, tally: Tally, scale: bool) -> Column:
     if column.type == "continuous" and low >= 0 and tally.rows >= ENOUGH_ROWS:
         column = replace(column, bounds=(0.0, _LARGEST))  # an amount, such as a price or rainfall
     if column.type == "positive":  # the grid of the logarithms is finest at the top
-        values = np.log(values)
         least = 0.0 if decimals is None else 10.0**-decimals
         column = replace(column, step=step / high, bounds=(least, _LARGEST))
     if not scale:
         return column
-    span = values[-1] - values[0]
-    unit = (values - values[0]) / span  # so that neither offsets nor extreme units cost digits
-    mean = counts @ unit / tally.rows
-    sd = span * np.sqrt(counts @ np.square(unit - mean) / tally.rows)
-    return replace(
-        column, centre=float(values[0] + span * mean), scale=max(float(sd), column.step / 2)
-    )
+    centre, sd = tally.moments(column.type == "positive")
+    return replace(column, centre=centre, scale=max(sd, column.step / 2))
 
 
 def _is_count_matrix(tallies: Collection[Tally]) -> bool:

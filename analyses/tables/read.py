@@ -2,7 +2,8 @@
 
 import zipfile
 import zlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterator
+from contextlib import contextmanager
 from lzma import LZMAError
 from os import PathLike
 from pathlib import Path
@@ -11,15 +12,16 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
-from ...ppl_models.errors import InputError, whole
+from ...ppl_models.errors import InputError
 from .arrays import read_npy, read_npz
 from .frames import as_frame
 from .grids import excel_grid, text_grid
 from .layout import cut_table, without_totals
-from .limits import check_bytes, check_columns
+from .options import Options
+from .parquet import Parquet, is_parquet
 from .spellings import typed_columns, without_markers
 
-_EXCEL = (".xlsx", ".xlsm")
+EXCEL = (".xlsx", ".xlsm")
 _UNREAD = (".xls", ".ods", ".json", ".jsonl", ".pkl", ".pickle", ".pt", ".h5", ".h5ad", ".mat")
 _DAMAGE = (EOFError, LookupError, LZMAError, MemoryError, OSError, RuntimeError, SyntaxError)
 
@@ -36,7 +38,7 @@ def read_table(
     sheet: str | int | None = None,
     key: str | None = None,
 ) -> pd.DataFrame:
-    """Read CSV or TSV (compressed too), Excel, Parquet, npy or npz.
+    """Read CSV or TSV (compressed too), Excel, Parquet (a folder too), npy or npz.
 
     The options are for what a file leaves ambiguous; an error says when one is needed.
 
@@ -49,25 +51,35 @@ def read_table(
     sheet      of a workbook, by name or by position from 0
     key        the array to take from an npz file
     """
-    if decimal not in (None, ".", ","):
-        raise InputError(f"decimal must be '.' or ',', not {decimal!r}.")
-    skip = 0 if header in ("infer", None) else whole(header, "header", least=0)
-    file = _existing(path)
+    options = Options(sep, decimal, encoding, header, na_values, dayfirst, sheet, key)
+    return read_file(existing(path), options)
+
+
+def read_file(file: Path, options: Options) -> pd.DataFrame:
     suffix = file.suffix.lower()
-    try:
-        if suffix in (".parquet", ".pq"):
-            frame = _read_parquet(file)
+    with reading(file):
+        if is_parquet(file):
+            frame = Parquet(file).read()
         elif suffix in (".npy", ".npz"):
-            frame = read_npy(file) if suffix == ".npy" else read_npz(file, key)
+            frame = read_npy(file) if suffix == ".npy" else read_npz(file, options.key)
         else:
-            if suffix in _EXCEL:
-                grid, usual = excel_grid(file, sheet, decimal or "."), "."
+            if suffix in EXCEL:
+                grid, usual = excel_grid(file, options.sheet, options.decimal or "."), "."
             else:
-                grid, sep = text_grid(file, sep, encoding, skip)
-                usual = "," if sep == ";" else "." if sep == "," else ""
-            cells = cut_table(grid, header, file.name)
-            markers = _markers(na_values, cells)
-            frame = without_totals(typed_columns(cells, markers, decimal, usual, dayfirst))
+                grid, dialect = text_grid(file, options.sep, options.encoding, options.skip)
+                usual = dialect.usual_mark
+            cells = cut_table(grid, options.header, file.name)
+            markers = options.markers(cells)
+            typed = typed_columns(cells, markers, options.decimal, usual, options.dayfirst)
+            frame = without_totals(typed)
+    return without_markers(as_frame(frame), options.markers(frame))
+
+
+@contextmanager
+def reading(path: object) -> Iterator[None]:
+    """Turn whatever a damaged file raises into one sentence."""
+    try:
+        yield
     except InputError:
         raise
     except (*_DAMAGE, ValueError, pa.ArrowException, zipfile.BadZipFile, zlib.error) as error:
@@ -75,19 +87,16 @@ def read_table(
         raise InputError(
             f"Cannot read {path} ({cause}); check the file, or export it again."
         ) from error
-    return without_markers(as_frame(frame), _markers(na_values, frame))
 
 
-def _existing(path: str | PathLike[str]) -> Path:
+def existing(path: str | PathLike[str]) -> Path:
     if not isinstance(path, str | PathLike):
-        raise InputError(f"read_table takes the path of a file, not a {type(path).__name__}.")
+        raise InputError(f"Give the path of a file, not a {type(path).__name__}.")
     file = Path(path).expanduser()
     try:
         size = file.stat().st_size
     except (OSError, ValueError) as error:
         raise InputError(f"There is no file {path}; check the path.") from error
-    if file.is_dir():
-        raise InputError(f"{path} is a folder; give the path of a file.")
     if size == 0 and file.is_file():
         raise InputError(f"{path} is empty; give a file with rows of data.")
     if file.suffix.lower() in _UNREAD:
@@ -95,35 +104,3 @@ def _existing(path: str | PathLike[str]) -> Path:
             f"Cannot read {file.suffix} files; save {path} as CSV, xlsx, Parquet or npz."
         )
     return file
-
-
-def _read_parquet(file: Path) -> pd.DataFrame:
-    from pyarrow.parquet import ParquetFile
-
-    with file.open("rb") as stream:
-        parquet = ParquetFile(stream)
-        about = parquet.metadata
-        check_columns(about.num_columns)
-        stored = sum(about.row_group(g).total_byte_size for g in range(about.num_row_groups))
-        check_bytes(max(stored, 8 * about.num_rows * about.num_columns), file.name)
-        frame = parquet.read().to_pandas()
-    return frame.reset_index(drop=not any(frame.index.names))
-
-
-def _markers(na_values: Any, names: Any) -> dict[Any, list[str]]:
-    """The user's marks of a blank, as text, for each column."""
-    if na_values is None:
-        return {}
-    if not isinstance(na_values, Mapping):
-        return dict.fromkeys(names, _listed(na_values))
-    for name in na_values:
-        if name not in names:
-            raise InputError(
-                f"na_values names {name!r}, which is not a column; check the spelling."
-            )
-    return {name: _listed(marks) for name, marks in na_values.items()}
-
-
-def _listed(marks: Any) -> list[str]:
-    several = isinstance(marks, Iterable) and not isinstance(marks, str)
-    return [str(mark).strip() for mark in (marks if several else [marks])]

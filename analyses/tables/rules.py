@@ -66,49 +66,61 @@ class Survey:
         numbers = self.frame.select_dtypes("number")
         if not any(cells.nunique() > FEW_LEVELS for _, cells in numbers.items()):
             return self.rows
-        hashable = [name for name, cells in self.frame.items() if not _is_nested(cells)]
+        return self._distinct_rows()
+
+    # A survey of a sample replaces the next six with what it knows of all the rows.
+
+    def _distinct_rows(self) -> float:
+        hashable = [name for name, cells in self.frame.items() if not self._nested(cells)]
         return len(pd.util.hash_pandas_object(self.frame[hashable], index=False).unique())
 
-    def _weigh(self, rows: Any) -> int:
-        return round(float(np.sum(rows) if self.weights is None else self.weights @ rows))
+    def _blanks(self, cells: pd.Series) -> int:
+        blank = cells.isna().to_numpy()
+        return round(float(blank.sum() if self.weights is None else self.weights @ blank))
+
+    def _nested(self, cells: pd.Series) -> bool:
+        return text.is_nested(cells)
+
+    def _tally(self, cells: pd.Series, numbers: np.ndarray, dated: bool) -> Tally:
+        return Tally.of(numbers, self.weights)
+
+    def _spelled(self, cells: pd.Series) -> tuple[Any, np.ndarray]:
+        return text.spelled(cells, self.weights)
+
+    def _distinct(self, name: Name, listed: int) -> int:
+        return listed
 
     def _column(self, name: Name, cells: pd.Series) -> Column:
         asked = self.types.get(name)
-        ignored = Column(name, "ignore", blanks=self._weigh(cells.isna().to_numpy()))
-        if asked == "ignore":
-            return replace(ignored, aside="ignored")
-        if _is_nested(cells):
-            return replace(ignored, aside="nested values")
-        kind = asked or _apparent_type(cells, self.weights)
+        if asked == "ignore" or self._nested(cells):
+            reason = "ignored" if asked == "ignore" else "nested values"
+            return Column(name, "ignore", blanks=self._blanks(cells), aside=reason)
+        kind = asked or _stated_type(cells.dtype) or _apparent_type(*self._spelled(cells))
         coded = kind in ("binary", "categorical", "ordinal")
         return (self._category if coded else self._number)(name, cells, kind)
 
     def _number(self, name: Name, cells: pd.Series, kind: str) -> Column:
-        numbers = to_seconds(cells) if kind == "date" else to_floats(cells)
-        tally = Tally.of(numbers, self.weights)
+        numbers = as_numbers(cells, kind == "date")
+        tally = self._tally(cells, numbers, kind == "date")
         column = Column(
             name, kind, _number_dtype(cells, kind), blanks=round(self.rows - tally.rows)
         )
         if len(tally.values) == 0:
             return replace(column, aside="empty")
         counter = isinstance(name, str) and _COUNTER.fullmatch(name) and name not in self.types
-        if counter and tally.whole and len(tally.values) > max(2, 0.9 * self._records):
+        if counter and tally.whole and tally.distinct > max(2, 0.9 * self._records):
             return replace(column, type="ignore", aside="identifier")
         self.numbers[name], self.tallies[name] = numbers, tally
         return column
 
     def _category(self, name: Name, cells: pd.Series, kind: str) -> Column:
-        rows, spellings = pd.factorize(cells)
-        counts = np.bincount(rows + 1, self.weights, len(spellings) + 1)[1:]
+        spellings, counts = self._spelled(cells)
         declared = isinstance(cells.dtype, pd.CategoricalDtype)
-        if not declared and cells.dtype.kind == "O":
-            counts = counts * text.as_text(pd.Series(spellings)).notna().to_numpy()
         column = Column(name, kind, blanks=round(self.rows - counts.sum()))
         if not counts.any():
             return replace(column, type="continuous", aside="empty")
-        spellings, counts = spellings[counts > 0], counts[counts > 0]
         left_open = name not in self.types and kind != "ordinal"
-        if left_open and (reason := self._not_categories(pd.Series(spellings), counts)):
+        if left_open and (reason := self._not_categories(name, pd.Series(spellings), counts)):
             return replace(column, type="ignore", aside=reason)
 
         levels = seen = _levels(spellings.tolist(), counts)
@@ -123,8 +135,8 @@ class Survey:
                 "a binary column has 2" if kind == "binary" else f"the limit is {MAX_CATEGORIES:,}"
             )
             raise InputError(
-                f"Column {name!r} has {len(levels):,} categories, but {most}; "
-                "merge some, or give it another type such as 'ignore'."
+                f"Column {name!r} has {self._distinct(name, len(levels)):,} categories, "
+                f"but {most}; merge some, or give it another type such as 'ignore'."
             )
         column = replace(column, dtype=_category_dtype(cells), levels=levels)
         if len(seen) == 1:
@@ -136,10 +148,10 @@ class Survey:
             return replace(column, type="binary")
         return column
 
-    def _not_categories(self, spellings: pd.Series, counts: np.ndarray) -> str:
+    def _not_categories(self, name: Name, spellings: pd.Series, counts: np.ndarray) -> str:
         """Why text cannot be fitted as categories, if it cannot."""
         words = text.as_text(spellings).str.lower()
-        distinct = words.nunique()
+        distinct = self._distinct(name, words.nunique())
         if distinct <= FEW_LEVELS:
             return "identifier" if 2 < distinct == counts.sum() == self.rows else ""
         if words.str.count(r"\s+").mean() >= 5:
@@ -150,27 +162,26 @@ class Survey:
         return "identifier" if distinct > 0.9 * records else "free text"
 
 
-def _apparent_type(cells: pd.Series, weights: np.ndarray | None) -> str:
-    """Whether the cells are numbers, dates or categories."""
-    dtype = cells.dtype
+def as_numbers(cells: pd.Series, dated: bool) -> np.ndarray:
+    return to_seconds(cells) if dated else to_floats(cells)
+
+
+def _stated_type(dtype: Any) -> str:
+    """Whether a dtype stands for numbers, dates or categories; text does not say."""
     if isinstance(dtype, pd.CategoricalDtype):
         return "ordinal" if dtype.ordered else "categorical"
     if dtype.kind == "M" or isinstance(dtype, pd.PeriodDtype):
         return "date"
     if dtype.kind in "biufm":
         return "categorical" if dtype.kind == "b" else "continuous"
-    words = text.as_text(cells)
-    if Figures(words, weights).numeric:
+    return ""
+
+
+def _apparent_type(spellings: pd.Index, counts: np.ndarray) -> str:
+    words = text.as_text(pd.Series(spellings))
+    if Figures(words, counts).numeric:
         return "continuous"
-    return "date" if looks_like_dates(words) else "categorical"
-
-
-def _is_nested(cells: pd.Series) -> bool:
-    if cells.dtype != object:
-        return getattr(getattr(cells.dtype, "pyarrow_dtype", None), "num_fields", 0) > 0
-    kinds = set(map(type, cells))
-    blobs = bytes in kinds and any(type(cell) is bytes and not cell.isascii() for cell in cells)
-    return blobs or any(issubclass(kind, dict | list | set | np.ndarray) for kind in kinds)
+    return "date" if looks_like_dates(words, counts) else "categorical"
 
 
 def _levels(spellings: list[Any], counts: np.ndarray) -> tuple[Any, ...]:

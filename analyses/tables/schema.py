@@ -13,6 +13,7 @@ from torch import Tensor
 from ...ppl_models.data import Batch, Feature
 from ...ppl_models.errors import InputError, choose
 from .align import by_name, by_position, check_image_shape, select, some
+from .census import Census
 from .codec import Codec
 from .columns import TYPES, UNSEEN, Column, Name
 from .frames import as_frame, image_shape, is_unnamed
@@ -36,23 +37,31 @@ class Schema:
         scale: bool = True,
         weights: Any = None,
     ) -> Self:
-        """Type the columns of training rows. `types` overrides the choice, by column name."""
+        """Type the columns of training rows. `types` overrides the choice, by column name.
+
+        If the rows are a sample, `weights` is the `Census` of the table that they stand for.
+        """
         frame = as_frame(frame)
         types = _checked_types(types, frame)
-        if weights is not None:
-            weights = np.asarray(weights, dtype=float)
-            frame, weights = frame[weights > 0], weights[weights > 0]
-            weights = weights / min(1.0, weights.mean())  # small weights do not mean few rows
-        n_rows = float(len(frame) if weights is None else weights.sum())
-        if shape := image_shape(frame):
-            return cls(tuple(image_columns(frame, shape, types, scale, weights)), n_rows, shape)
-        columns = Survey(frame, types, weights).columns(scale)
+        shape = image_shape(frame)
+        if isinstance(weights, Census):
+            n_rows, columns = float(weights.source.n_rows), weights.columns(frame, types, scale)
+        else:
+            if weights is not None:
+                weights = np.asarray(weights, dtype=float)
+                frame, weights = frame[weights > 0], weights[weights > 0]
+                weights = weights / min(1.0, weights.mean())  # small weights do not mean few rows
+            n_rows = float(len(frame) if weights is None else weights.sum())
+            if shape:
+                columns = image_columns(frame, shape, types, scale, weights)
+            else:
+                columns = Survey(frame, types, weights).columns(scale)
         if all(column.aside for column in columns):
             if len(frame) == 1:
                 raise InputError("Nothing varies in a table of 1 sample; give more rows.")
             reasons = some([f"{column.name!r} ({column.aside})" for column in columns])
             raise InputError(f"No column can be fitted: {reasons}; add one whose values vary.")
-        return cls(tuple(columns), n_rows)
+        return cls(tuple(columns), n_rows, shape)
 
     @cached_property
     def names(self) -> tuple[Name, ...]:

@@ -22,6 +22,7 @@ _HOMES = {
     "compare_models": "analyses.compare_models",
     "compare_posteriors": "analyses.compare_posteriors",
     "load": "analyses.store",
+    "open_table": "analyses.tables.sources",
     "plot_calibration": "analyses.report.guides",
     "plot_correlations": "analyses.report.relations",
     "plot_ellipses": "analyses.report.clusters",

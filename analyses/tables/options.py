@@ -1,0 +1,50 @@
+"""What a user can say about a file, for whichever way it is read."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from ...ppl_models.errors import InputError, whole
+
+
+@dataclass(frozen=True)
+class Options:
+    """The options of `read_table`."""
+
+    sep: str | None = None
+    decimal: str | None = None
+    encoding: str | None = None
+    header: int | str | None = "infer"
+    na_values: Any = None
+    dayfirst: bool | None = None
+    sheet: str | int | None = None
+    key: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.decimal not in (None, ".", ","):
+            raise InputError(f"decimal must be '.' or ',', not {self.decimal!r}.")
+        if self.header not in ("infer", None):
+            whole(self.header, "header", least=0)
+
+    @property
+    def skip(self) -> int:
+        """The rows that are known to lie above the table."""
+        return 0 if isinstance(self.header, str | None) else int(self.header)
+
+    def markers(self, names: Any) -> dict[Any, list[str]]:
+        """The user's marks of a blank, as text, for each column."""
+        if self.na_values is None:
+            return {}
+        if not isinstance(self.na_values, Mapping):
+            return dict.fromkeys(names, _listed(self.na_values))
+        for name in self.na_values:
+            if name not in names:
+                raise InputError(
+                    f"na_values names {name!r}, which is not a column; check the spelling."
+                )
+        return {name: _listed(marks) for name, marks in self.na_values.items()}
+
+
+def _listed(marks: Any) -> list[str]:
+    several = isinstance(marks, Iterable) and not isinstance(marks, str)
+    return [str(mark).strip() for mark in (marks if several else [marks])]

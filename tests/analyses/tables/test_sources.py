@@ -1,0 +1,93 @@
+"""A table read in blocks is the table read whole."""
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from pandas.testing import assert_frame_equal
+
+from statenc import InputError, open_table, read_table
+from statenc.analyses.tables import limits
+from statenc.analyses.tables.sources import as_source
+
+
+@pytest.fixture(autouse=True)
+def small_blocks(monkeypatch):
+    monkeypatch.setattr(limits, "SMALL_BYTES", 100)
+    monkeypatch.setattr(limits, "BLOCK_BYTES", 16_000)
+
+
+def assert_streams(source, expected, parts=3):
+    assert not source.small
+    blocks = [block for part in range(parts) for block in source.blocks(part, parts)]
+    for block in blocks:
+        assert block.dtypes.tolist() == expected.dtypes.tolist()
+    assert_frame_equal(pd.concat(blocks), expected, check_exact=True, check_column_type=False)
+
+
+def late_surprises(n=600):
+    last = np.arange(n) == n - 1
+    return pa.table(
+        {
+            "x": np.random.default_rng(0).normal(size=n),
+            "whole": pa.array(np.arange(n), mask=last),
+            "flag": pa.array(np.arange(n) % 2 == 0, mask=last),
+            "kind": pa.array(np.where(last, "a", "z")).dictionary_encode(),
+            "word": pa.array(["w"] * n, mask=~last),
+            "when": pd.date_range("2020", periods=n, tz="Europe/Paris"),
+        }
+    )
+
+
+@pytest.mark.parametrize("options", [{}, {"row_group_size": 70}, {"write_statistics": False}])
+def test_parquet_blocks_have_the_types_of_the_whole_file(tmp_path, options):
+    pq.write_table(late_surprises(), file := tmp_path / "t.parquet", **options)
+    source, expected = open_table(file), pd.read_parquet(file)
+    assert_streams(source, expected)
+    assert_streams(source.select(["flag", "x"]), expected[["flag", "x"]])
+    assert max(map(len, source)) <= 16_000 / 48
+
+
+@pytest.mark.parametrize("index", [pd.RangeIndex(5, 905, 3), pd.Index(np.arange(300) ** 2)])
+def test_a_named_index_is_a_column_of_every_block(tmp_path, index):
+    table = pd.DataFrame({"x": np.arange(300.0), "y": -1}, index.rename("id"))
+    table.to_parquet(file := tmp_path / "t.parquet")
+    assert_streams(open_table(file), table.reset_index())
+    assert_streams(open_table(file).select(["id"]), table.reset_index()[["id"]])
+
+
+def test_a_partitioned_folder_is_one_table(tmp_path):
+    table = pd.DataFrame({"x": np.arange(24.0), "year": np.arange(24) // 2, "site": "a/b"})
+    table.to_parquet(tmp_path, partition_cols=["year", "site"])
+    (tmp_path / "_SUCCESS").touch()
+    (tmp_path / ".half.parquet").write_text("not yet")
+    assert_frame_equal(read_table(tmp_path), table)
+    assert_streams(open_table(tmp_path), table)
+
+
+def test_files_of_a_folder_share_types_and_must_share_columns(tmp_path):
+    parts = [
+        pd.DataFrame({"x": [x] * 9, "k": pd.Categorical([k] * 9)})
+        for x, k in [(1, "b"), (0.5, "a")]
+    ]
+    parts[0].to_parquet(tmp_path / "part-2.parquet")
+    parts[1].set_axis(range(20, 2, -2)).iloc[[1, 0, *range(2, 9)]].to_parquet(tmp_path / "part-10")
+    kinds = pd.Categorical(["b"] * 9 + ["a"] * 9, ["b", "a"])
+    assert_streams(open_table(tmp_path), pd.DataFrame({"x": [1] * 9 + [0.5] * 9, "k": kinds}))
+    parts[0].rename(columns={"x": "y"}).to_parquet(tmp_path / "other.parquet")
+    with pytest.raises(InputError, match="differ in the columns x, y"):
+        open_table(tmp_path)
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_images_stream_from_a_file_or_a_map(tmp_path, order):
+    images = np.random.default_rng(0).integers(256, size=(200, 4, 5), dtype="uint8")
+    np.save(file := tmp_path / "t.npy", np.asarray(images, order=order))
+    expected = pd.DataFrame(images.reshape(200, 20))
+    assert_streams(open_table(file), expected)
+    assert open_table(file).head.attrs["image_shape"] == (4, 5)
+    edited = np.load(file, mmap_mode="c")
+    edited[-1] = expected.iloc[-1] = 7
+    assert_streams(as_source(edited[50:]), expected[50:].reset_index(drop=True))
+    assert as_source(images) is None
