@@ -12,14 +12,17 @@ import torch
 
 from ...inference.datasets import Dataset
 from ...inference.isolation import isolated
-from ...inference.jobs import Fit
-from ...inference.progress import winding_down
+from ...inference.jobs import Fit, mixed
+from ...inference.progress import track, winding_down
 from ...inference.ranks import Team, joined
 from ...ppl_models.data import Batch
 from ...ppl_models.errors import FitError, InputError
 from ..checkpoints import Checkpoint
 from ..store import settings_of
 from ..tables.frames import as_frame
+from ..tables.scan import scan
+from ..tables.sources import Source, as_source
+from ..tables.spool import Spool
 from .base import Estimator, device_from, seed_from
 
 
@@ -63,7 +66,17 @@ class Fitting:
 
     def run(self, X: Any, sample_weight: Any) -> bool:
         """Fit, and say whether Ctrl-C cut that short."""
-        estimator, data = self.estimator, self._held(X, sample_weight)
+        estimator, source = self.estimator, as_source(X)
+        if source is None or source.small:
+            data = self._held(X if source is None else source.read(), sample_weight)
+        elif sample_weight is not None or not estimator._in_stages:
+            what = "sample_weight" if estimator._in_stages else f"a {type(estimator).__name__}"
+            raise InputError(
+                f"{source.name} is large enough to be streamed, which {what} does not allow; "
+                "give the rows as a DataFrame or an array in memory."
+            )
+        else:
+            data = self._streamed(source)
         with isolated(estimator.seed_):
             if not estimator._in_stages:
                 estimator._fit(data)
@@ -117,6 +130,31 @@ class Fitting:
         rows = rows._replace(weights=None if weights is None else torch.from_numpy(weights))
         self._agree_on(rows)
         return Dataset.of(rows.to(self.device, estimator._dtype), self.job)
+
+    def _streamed(self, source: Source) -> Dataset:
+        """Type the table in one pass, and encode this rank's share of it in another."""
+        estimator, team, n = self.estimator, self.team, source.n_rows
+        found = scan(source, estimator._infer_schema)
+        estimator.schema_ = schema = found.schema
+        shape, seed = (n // team.size, len(schema.features)), mixed(estimator.seed_, team.rank)
+        spool = self.stack.enter_context(Spool(*shape, estimator._dtype, seed))
+
+        def encode() -> tuple[float, bool, int]:
+            offset, blocks = 0.0, source.blocks(team.rank, team.size)
+            for block in track(blocks, "Encoding", -(-source.n_blocks // team.size)):
+                offset += float(schema.log_jacobian(block).sum())
+                spool.append(schema.encode(block))
+            return offset, spool.blanks, spool.digest
+
+        offsets, blanks, digests = zip(*team.each(encode), strict=True)
+        estimator.offset_, sample = sum(offsets) / n, schema.encode(found.sample)
+        self._agree_on(sample, *digests)
+
+        def read(part: int) -> Batch:
+            return spool.read(part, any(blanks)).to(self.device)
+
+        sample = sample.to(self.device, estimator._dtype)
+        return Dataset(sample, False, n, float(n), any(blanks), spool.sizes, read, self.job)
 
 
 def _row_weights(sample_weight: Any, n: int) -> np.ndarray | None:
