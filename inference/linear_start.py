@@ -8,8 +8,8 @@ from torch import Tensor, nn
 
 from ..ppl_models.data import Batch
 from ..ppl_models.guides import Guide
-from ..ppl_models.likelihoods import FixedGaussian, Gaussian
-from ..ppl_models.networks import ShortcutMLP
+from ..ppl_models.likelihoods import FixedGaussian, Gaussian, column_means
+from ..ppl_models.networks import MLP, ShortcutMLP
 from ..ppl_models.story import Model
 
 MOST_ROWS = 5000
@@ -18,26 +18,24 @@ LEAST_NOISE = 0.02  # of the mean variance; a sharper start leaves the first ste
 
 @torch.no_grad()
 def start_linear(model: Model, guide: nn.Module, batch: Batch) -> None:
-    """Set both shortcuts for the Gaussian columns. A pair that has none is left as it is."""
+    """Set both perceptrons for the Gaussian columns. A pair that has none is left as it is."""
     decoder: Any = model.decoder
-    if not isinstance(guide, Guide) or not isinstance(decoder.network, ShortcutMLP):
+    if not isinstance(guide, Guide):
         return
-    blocks, inputs, encoding = decoder.blocks, guide.encoder.inputs, guide.encoder.network
-    weights = decoder.network.shortcut.weight.split(blocks.outputs)
-    gaussians = [
-        block
-        for block in blocks.each(blocks.order.split(blocks.columns), weights)
-        if isinstance(block[0], FixedGaussian)
-    ]
-    if not gaussians or not isinstance(encoding, ShortcutMLP):
+    blocks, inputs = decoder.blocks, guide.encoder.inputs
+    encoding, decoding = guide.encoder.network, decoder.network
+    outputs = torch.arange(sum(blocks.outputs), device=blocks.order.device).split(blocks.outputs)
+    found = blocks.each(blocks.order.split(blocks.columns), outputs)
+    gaussians = [block for block in found if isinstance(block[0], FixedGaussian)]
+    if not gaussians or not all(type(n) in (MLP, ShortcutMLP) for n in (encoding, decoding)):
         return
-    part, columns, decoding = gaussians[0]
+    part, columns, means = gaussians[0]
     rows = batch.take(torch.randperm(batch.n_rows)[:MOST_ROWS])
     chosen = torch.isin(inputs.source, columns).nonzero()[:, 0]
-    x = inputs(rows.values, rows.mask)[:, chosen] / inputs.gain
-    _, singular, axes = torch.linalg.svd(
-        x * (rows.counts / rows.counts.sum()).sqrt()[:, None], False
-    )
+    cells = inputs(rows.values, rows.mask)
+    x = cells[:, chosen] / inputs.gain
+    weighted = x * (rows.counts / rows.counts.sum()).sqrt()[:, None]
+    _, singular, axes = torch.linalg.svd(weighted, False)
     variances = singular.square()
     # The other columns keep their share of the latent dimensions.
     k = min(guide.latent * len(columns) // len(blocks.order), len(variances) - 1)
@@ -46,16 +44,22 @@ def start_linear(model: Model, guide: nn.Module, batch: Batch) -> None:
     k = _worthwhile(variances, k, *x.shape) if isinstance(part, Gaussian) else k
     noise = (variances[k:].sum() / (len(columns) - k)).maximum(LEAST_NOISE * x.square().mean())
     signal = (variances[:k] - noise).relu()
-    for network in (decoder.network, encoding):
-        network.head.weight.mul_(0.1)
-    decoding.mul_(0.1)[: len(columns), :k] = axes[:k].T * signal.sqrt() / part.unit
-    if isinstance(part, Gaussian):
-        part.set_sd(noise.sqrt().maximum(1.1 * part.floor))
-    mean_map = axes[:k] * (signal.sqrt() / (signal + noise))[:, None] / inputs.gain
-    encoding.shortcut.weight.mul_(0.1)[:k, chosen] = mean_map
     sd = torch.ones_like(spread[: guide.latent])
     sd[:k] = (noise / (signal + noise)).sqrt()
-    encoding.head.bias.copy_(guide.describe(sd))  # type: ignore[arg-type]
+    encoding.head.bias.copy_(guide.describe(sd))
+
+    to_code = x.new_zeros(len(spread), inputs.size)
+    to_code[:k, chosen] = axes[:k] * (signal.sqrt() / (signal + noise))[:, None] / inputs.gain
+    to_row = x.new_zeros(sum(blocks.outputs), guide.latent)
+    to_row[means[: len(columns)], :k] = axes[:k].T * signal.sqrt() / part.unit
+    codes = cells @ to_code[: guide.latent].T
+    encoding.imitate(to_code, cells)
+    decoding.imitate(to_row, codes + sd * torch.randn_like(codes))
+    if isinstance(part, Gaussian):  # the noise must also cover what the imitation misses
+        guess = decoding(encoding(cells)[:, : guide.latent])[:, means[: len(columns)]] * part.unit
+        errors = (guess - rows.values[:, columns]).square()
+        missed = column_means(errors, rows.counts[:, None] * rows.observed[:, columns])
+        part.set_sd(missed.maximum(noise).sqrt().maximum(1.1 * part.floor))
 
 
 def _worthwhile(variances: Tensor, most: int, rows: int, columns: int) -> int:

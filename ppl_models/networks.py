@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from .errors import InputError
 from .layers import Linear
 
+RIDGE = 0.3  # of the features' mean variance
 Activation = Callable[[], nn.Module]
 ACTIVATIONS: dict[str, Activation] = {
     "silu": nn.SiLU,
@@ -38,6 +39,16 @@ class MLP(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         return self.head(self.body(x))
 
+    def imitate(self, matrix: Tensor, x: Tensor) -> None:
+        """Start near the map `matrix @ x + bias`, by ridge regression of the head on these rows."""
+        features = self.body(x)
+        centred = features - features.mean(0)
+        gram = centred.T @ centred
+        gram.diagonal().add_(RIDGE * gram.diagonal().mean() + 1e-12)
+        weight = torch.linalg.solve(gram, centred.T @ (x @ matrix.T)).T
+        self.head.weight.mul_(0.1).add_(weight)
+        self.head.bias.add_(matrix @ x.mean(0) - weight @ features.mean(0))
+
 
 class ShortcutMLP(MLP):
     """A linear map plus a perceptron, which then only has to learn the curvature."""
@@ -50,6 +61,11 @@ class ShortcutMLP(MLP):
 
     def forward(self, x: Tensor) -> Tensor:
         return super().forward(x) + self.shortcut(x)
+
+    def imitate(self, matrix: Tensor, x: Tensor) -> None:
+        self.head.weight.mul_(0.1)
+        shortcut = self.shortcut.weight.mul_(0.1)
+        shortcut.copy_(matrix.where(matrix != 0, shortcut))
 
 
 class Networks:
