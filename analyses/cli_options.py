@@ -39,7 +39,7 @@ class Data:
         Path,
         Argument(
             metavar="DATA",
-            help="A CSV, TSV, Excel, Parquet, npy or npz file, or a folder of Parquet files.",
+            help="A CSV, Excel, Parquet, npy or npz file, or Parquet folder.",
         ),
     ]
     sep: Annotated[str | None, _option(r"The character between cells; \t is a tab.", "CHAR")] = None

@@ -2,7 +2,10 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
 from itertools import pairwise
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -25,49 +28,79 @@ _UNIT = re.compile(
 )
 
 
+@dataclass(frozen=True)
+class Header:
+    titles: list[str]  # one for each column of the grid; all are empty if the table has no names
+    named: bool
+    first: int  # the first row of data
+
+    @classmethod
+    def of(
+        cls, grid: list[pa.Array], filled: np.ndarray, header: int | str | None, file: str
+    ) -> Self:
+        if not filled.any():
+            raise InputError(f"{file} is empty; give a file with rows of data.")
+        used = np.flatnonzero(filled.any(1))
+        if isinstance(header, str | None):
+            sample = np.array([c.take(used[:SAMPLE_ROWS]).to_pylist() for c in grid], object).T
+            top = _first_row(sample)
+            start, named = used[top], header is not None and _holds_names(sample[top:], file)
+        else:
+            start, named = header, True
+        rows = without_notes(used[used >= start + named], filled, grid[0])
+        if named and len(rows) > 1 and _holds_units([c.take(rows[:21]).to_pylist() for c in grid]):
+            rows = rows[1:]
+        if len(rows) == 0:
+            raise InputError(
+                f"{file} has no rows of data below its header; check the file or the option header."
+            )
+        titles = [unescaped(cells[start].as_py()) if named else "" for cells in grid]
+        return cls(titles, named, int(rows[0]))
+
+    def places(
+        self, counts: np.ndarray, firsts: np.ndarray, rows: int, file: str
+    ) -> dict[Name, int]:
+        """Where each column lies, given how many `rows` fill each place and which does so first."""
+        kept = [j for j, title in enumerate(self.titles) if title or counts[j]]
+        if not self.named:
+            return dict(enumerate(kept))
+        if not self.titles[kept[-1]] and counts[kept[-1]] < rows:
+            raise InputError(
+                f"Row {firsts[kept[-1]] + 1} of {file} has more cells than there are column names; "
+                "quote cells that hold the separator, or set the option sep or header."
+            )
+        names = _distinct([self.titles[j] or f"Unnamed: {j}" for j in kept])
+        return dict(zip(names, kept, strict=True))
+
+
 def cut_table(grid: list[pa.Array], header: int | str | None, file: str) -> dict[Name, pa.Array]:
     """The cells of each column by name, without outer spaces."""
-    grid = [pc.utf8_trim_whitespace(cells) for cells in grid]
-    filled = np.array([pc.binary_length(cells).to_numpy() > 0 for cells in grid]).T
-    if not filled.any():
-        raise InputError(f"{file} is empty; give a file with rows of data.")
-    used = np.flatnonzero(filled.any(1))
-    if isinstance(header, str | None):
-        sample = np.array([cells.take(used[:SAMPLE_ROWS]).to_pylist() for cells in grid], object).T
-        top = _first_row(sample)
-        start, named = used[top], header is not None and _holds_names(sample[top:], file)
-    else:
-        start, named = header, True
-    rows = _without_notes(used[used >= start + named], filled, grid[0])
-    if named and len(rows) > 1 and _holds_units([c.take(rows[:21]).to_pylist() for c in grid]):
-        rows = rows[1:]
-    if len(rows) == 0:
-        raise InputError(
-            f"{file} has no rows of data below its header; check the file or the option header."
-        )
+    grid, filled = trimmed(grid)
+    found, used = Header.of(grid, filled, header, file), np.flatnonzero(filled.any(1))
+    rows = without_notes(used[used >= found.first], filled, grid[0])
+    places = found.places(filled[rows].sum(0), rows[filled[rows].argmax(0)], len(rows), file)
+    return {name: grid[j].take(rows) for name, j in places.items()}
 
-    titles = [unescaped(cells[start].as_py()) if named else "" for cells in grid]
-    counts = filled[rows].sum(0)
-    kept = [j for j, title in enumerate(titles) if title or counts[j]]
-    if not named:
-        return {place: grid[j].take(rows) for place, j in enumerate(kept)}
-    if not titles[kept[-1]] and counts[kept[-1]] < len(rows):
-        raise InputError(
-            f"Row {rows[filled[rows, kept[-1]]][0] + 1} of {file} has more cells than there are "
-            "column names; quote cells that hold the separator, or set the option sep or header."
-        )
-    names = _distinct([titles[j] or f"Unnamed: {j}" for j in kept])
-    return {name: grid[j].take(rows) for name, j in zip(names, kept, strict=True)}
+
+def trimmed(grid: list[pa.Array]) -> tuple[list[pa.Array], np.ndarray]:
+    """The cells without outer spaces, and which of them then hold anything."""
+    grid = [pc.utf8_trim_whitespace(cells) for cells in grid]
+    return grid, np.array([pc.binary_length(cells).to_numpy() > 0 for cells in grid]).T
 
 
 def without_totals(frame: pd.DataFrame) -> pd.DataFrame:
     """Drop a last row that calls itself a total, and adds up the rows above it."""
     last, above = frame.iloc[-1], frame.iloc[:-1]
-    if len(above) > 1 and any(isinstance(cell, str) and _TOTAL.fullmatch(cell) for cell in last):
-        sums = above.select_dtypes("number").sum()
-        if np.isclose(last[sums.index].astype(float), sums, rtol=1e-3, atol=0).any():
-            return above
-    return frame
+    return above if len(above) > 1 and says_total(last) and adds_up(last, [above]) else frame
+
+
+def says_total(row: Iterable[Any]) -> bool:
+    return any(isinstance(cell, str) and _TOTAL.fullmatch(cell) for cell in row)
+
+
+def adds_up(last: pd.Series, above: Iterable[pd.DataFrame]) -> bool:
+    sums: Any = sum(block.select_dtypes("number").astype(float).sum() for block in above)
+    return bool(np.isclose(last[sums.index].astype(float), sums, rtol=1e-3, atol=0).any())
 
 
 def is_figure(cell: str) -> bool:
@@ -127,7 +160,7 @@ def _rising(figures: list[str]) -> bool:
     return all(a < b for a, b in pairwise(pd.to_numeric(figures, errors="coerce")))
 
 
-def _without_notes(rows: np.ndarray, filled: np.ndarray, first: pa.Array) -> np.ndarray:
+def without_notes(rows: np.ndarray, filled: np.ndarray, first: pa.Array) -> np.ndarray:
     """The rows, less closing lines such as 'Source: ...' that fill only the first column."""
     wide = np.flatnonzero(filled[rows, 1:].any(1))
     if len(wide) == 0 or wide[-1] == len(rows) - 1:

@@ -31,6 +31,12 @@ class Options:
         """The rows that are known to lie above the table."""
         return 0 if isinstance(self.header, str | None) else int(self.header)
 
+    @property
+    def marks(self) -> list[str]:
+        """Every mark of a blank that the user gave, for any column."""
+        names = self.na_values if isinstance(self.na_values, Mapping) else [""]
+        return [mark for marks in self.markers(names).values() for mark in marks]
+
     def markers(self, names: Any) -> dict[Any, list[str]]:
         """The user's marks of a blank, as text, for each column."""
         if self.na_values is None:

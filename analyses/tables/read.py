@@ -71,7 +71,7 @@ def read_file(file: Path, options: Options) -> pd.DataFrame:
             cells = cut_table(grid, options.header, file.name)
             markers = options.markers(cells)
             typed = typed_columns(cells, markers, options.decimal, usual, options.dayfirst)
-            frame = without_totals(typed)
+            frame = without_totals(pd.DataFrame(typed))
     return without_markers(as_frame(frame), options.markers(frame))
 
 

@@ -76,6 +76,7 @@ class Numbers:
         self.most, self.exact = most, True
         self.kept = Tally(np.empty(0), np.empty(0))
         self.plain, self.logged = Moments(), Moments()
+        self.origin = 0.0  # of the plain moments, so that an offset costs no digits
         self.decimals: int | None = 0
         self.distinct = Distinct()  # of whole numbers, which may be identifiers
 
@@ -87,11 +88,12 @@ class Numbers:
             block = self.kept = _merged(self.kept, block)
             if len(block.values) <= self.most:
                 return
-            self.exact, self.kept = False, _ends(block)
+            self.exact, self.kept, self.origin = False, _ends(block), float(block.values[0])
         else:
             self.kept = _ends(_merged(self.kept, _ends(block)))
         with np.errstate(all="ignore"):  # an infinity is refused later, if it is to be fitted
-            self.plain = self.plain.joined(block.rows, *block.moments(False))
+            shifted = Tally(block.values - self.origin, block.counts)
+            self.plain = self.plain.joined(block.rows, *shifted.moments(False))
             if self.kept.values[0] > 0:
                 self.logged = self.logged.joined(block.rows, *block.moments(True))
             if self.decimals is not None:
@@ -140,7 +142,7 @@ class Sketch(Tally):
 
     def moments(self, logged: bool) -> tuple[float, float]:
         found = self.numbers.logged if logged else self.numbers.plain
-        return found.mean, found.sd
+        return found.mean + (0.0 if logged else self.numbers.origin), found.sd
 
 
 def _merged(a: Tally, b: Tally) -> Tally:

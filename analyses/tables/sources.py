@@ -13,11 +13,12 @@ from ...ppl_models.errors import InputError
 from . import limits
 from .align import some
 from .columns import Name
+from .delimited import Delimited, is_long
 from .frames import as_frame
 from .mapped import Mapped
 from .options import Options
 from .parquet import Parquet, is_parquet
-from .read import existing, read_file, reading
+from .read import EXCEL, existing, read_file, reading
 from .spellings import without_markers
 
 _PROBE_ROWS = 100  # show how much room a row of text takes
@@ -99,7 +100,7 @@ class Source:
 
     @property
     def _held(self) -> bool:
-        return isinstance(self.reader, Held) and self.reader.only_whole
+        return isinstance(self.reader, Held)
 
     @cached_property
     def _row_bytes(self) -> int:
@@ -123,7 +124,6 @@ class Held:
     """A table that is in memory already."""
 
     table: pd.DataFrame
-    only_whole: bool = True
 
     @property
     def n_rows(self) -> int:
@@ -142,7 +142,7 @@ class Held:
 def open_table(path: str | PathLike[str], **options: Any) -> Source:
     """Open a table of any size, with the options of `read_table`.
 
-    Parquet files and folders, CSV and npy stay on disk. Other formats are read whole.
+    Parquet files and folders, long CSV files and npy stay on disk. Other formats are read whole.
     """
     file, given = existing(path), Options(**options)
     with reading(file):
@@ -150,6 +150,8 @@ def open_table(path: str | PathLike[str], **options: Any) -> Source:
             return _source(str(path), Parquet(file), given)
         if file.suffix.lower() == ".npy" and file.is_file():
             return _source(str(path), Mapped(file), given)
+        if file.suffix.lower() not in (*EXCEL, ".npz") and is_long(file):
+            return _source(str(path), Delimited(file, given), given)
     return _source(str(path), Held(read_file(file, given)), Options())
 
 

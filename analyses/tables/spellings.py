@@ -23,18 +23,16 @@ def typed_columns(
     decimal: str | None,
     usual: str,
     dayfirst: bool | None,
-) -> pd.DataFrame:
+) -> dict[Name, Any]:
     """`usual` is the decimal mark that goes with the file's format, if one does."""
     typed: dict[Name, Any] = {}
     figures: dict[Name, Figures] = {}
     shown = set()  # the decimal marks that some column leaves no doubt about
-    blanks = pa.array(BLANKS, pa.large_string())
     for name, cells in columns.items():
-        blank = pc.is_in(cells, pa.array([*BLANKS, *markers[name]]) if name in markers else blanks)
-        cells = pc.if_else(blank, None, cells)
-        typed[name] = numbers = _plain_numbers(cells, decimal)
+        cells = blanked(cells, markers.get(name, []))
+        typed[name] = numbers = plain_numbers(cells, decimal)
         if numbers is None:
-            text = pd.Series(pd.arrays.ArrowStringArray(cells), name=name)
+            text = as_series(cells, name)
             if (found := Figures(text)).numeric:
                 figures[name] = found
                 shown |= found.marks if len(found.marks) == 1 else set()
@@ -47,12 +45,21 @@ def typed_columns(
         plain = found.plain(mark)
         # With strays it stays text, so that the user can still leave it out; `Schema` names them.
         typed[name] = _as_str(plain) if found.strays(mark) else _cast(pa.array(plain))
-    return pd.DataFrame(typed)
+    return typed
+
+
+def blanked(cells: pa.Array, marks: list[str]) -> pa.Array:
+    blank = pc.is_in(cells, pa.array([*BLANKS, *marks], pa.large_string()))
+    return pc.if_else(blank, None, cells) if blank.true_count else cells
+
+
+def as_series(cells: pa.Array, name: Name) -> pd.Series:
+    return pd.Series(pd.arrays.ArrowStringArray(cells), name=name)
 
 
 def without_markers(frame: pd.DataFrame, markers: Mapping[Name, list[str]]) -> pd.DataFrame:
     """Blank the cells that equal a marker. Numbers match by value, so −200 matches −200.0."""
-    blanked = {}
+    changed = {}
     for name, marks in markers.items():
         cells, spelled = frame[name], [mark.replace(",", ".") for mark in marks]
         if cells.dtype.kind in "iuf":
@@ -61,15 +68,15 @@ def without_markers(frame: pd.DataFrame, markers: Mapping[Name, list[str]]) -> p
         else:
             hit = cells.astype(str).isin(marks)
         if hit.any():
-            blanked[name] = cells.mask(hit)
-    if not blanked:
+            changed[name] = cells.mask(hit)
+    if not changed:
         return frame
-    result = pd.DataFrame({name: blanked.get(name, cells) for name, cells in frame.items()})
+    result = pd.DataFrame({name: changed.get(name, cells) for name, cells in frame.items()})
     result.attrs = frame.attrs
     return result
 
 
-def _plain_numbers(cells: pa.Array, decimal: str | None) -> np.ndarray | None:
+def plain_numbers(cells: pa.Array, decimal: str | None) -> np.ndarray | None:
     """The quick way, for a column that can only be numbers as programs write them."""
     try:
         numbers = _cast(cells)
@@ -101,6 +108,10 @@ def _words(text: pd.Series, dayfirst: bool | None) -> pd.Series:
     lower = text.str.lower()
     if lower.dropna().isin(["true", "false"]).all():
         return (lower == "true").astype("boolean" if text.hasnans else bool)
+    return plain_text(text)
+
+
+def plain_text(text: pd.Series) -> pd.Series:
     escaped = matches(text, "'(?s:.*)")
     return _as_str(text.mask(escaped, text[escaped].map(unescaped)) if escaped.any() else text)
 
