@@ -33,7 +33,7 @@ class Dataset:
         job = job or Job()
         start, end = ((job.team.rank + i) * rows.n_rows // job.team.size for i in (0, 1))
         own = rows.take(slice(start, end))
-        totals = rows.n_rows, float(rows.counts.sum()), rows.mask is not None
+        totals = rows.n_rows, float(rows.counts.sum(dtype=torch.float64)), rows.mask is not None
         return cls(rows, True, *totals, [own.n_rows], lambda _: own, job)
 
     def __iter__(self) -> Iterator[Batch]:

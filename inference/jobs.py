@@ -70,12 +70,14 @@ class Fit(Job):
 
     def begin(self, state: State) -> Any:
         self._stage += 1
-        start = self.team.first(
-            lambda: self._ahead.popleft() if self._ahead else moved(state(), "cpu")
-        )
+        if self.team.size == 1 and not self._ahead:
+            start = state()
+        else:
+            take = self._ahead.popleft if self._ahead else lambda: moved(state(), "cpu")
+            start = moved(self.team.first(take), self.device)
         if seconds_left() < 0:  # from here on the fit is not the one that a resumed run would make
             self._keeper = None
-        return moved(start, self.device)
+        return start
 
     def pause(self, state: State) -> bool:
         late, keeper = seconds_left() < 0, self._keeper

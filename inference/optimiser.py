@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -82,6 +83,15 @@ class FlatAdam:
             yield
         finally:
             self.values.copy_(current)
+
+    def state(self) -> list[Any]:
+        """All that later steps depend on. The tensors are the live ones."""
+        return [self.steps, self.usual_length, self.values, self.average, self.first, self.second]
+
+    def restore(self, state: Sequence[Any]) -> None:
+        self.steps, self.usual_length, *tensors = state
+        for own, saved in zip(self.state()[2:], tensors, strict=True):
+            own.copy_(saved)
 
     def release(self) -> None:
         """Give each parameter its own memory again."""

@@ -1,17 +1,20 @@
 """Stochastic variational inference: one loop for every model, guide and schedule."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
-from itertools import chain, cycle, islice, repeat
-from typing import Any, NamedTuple, Protocol
+from functools import partial
+from itertools import cycle, islice
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from ..ppl_models.errors import FitError
-from .isolation import same_noise
+from .batches import Shuffled
+from .isolation import same_noise, seed_all
+from .jobs import Job
 from .optimiser import FlatAdam
 from .progress import seconds_left, track
 from .replay import Replay
@@ -19,12 +22,8 @@ from .replay import Replay
 Loss = Callable[..., Tensor]  # of the share of training done, then a batch's tensors
 Scores = Callable[[], tuple[float, float, float]]  # those of a `Check`
 CHECKS = 40  # at most; how often a run is looked at
+LAP = 8  # steps between the points at which a run can be stopped and resumed
 FEWEST_TO_RECORD = 25  # steps; a recording costs about as much
-
-
-class Batches(Protocol):
-    def __iter__(self) -> Iterator[Sequence[Tensor | None]]: ...
-    def __len__(self) -> int: ...
 
 
 class Phase(NamedTuple):
@@ -80,7 +79,7 @@ class Run:
 def train(
     loss: Loss,
     phases: Sequence[Phase],
-    batches: Batches,
+    batches: Shuffled | Sequence[Sequence[Tensor | None]],
     recipe: Recipe,
     scores: Scores | None = None,
     owners: Sequence[Any] = (),
@@ -88,7 +87,8 @@ def train(
     """Minimise `loss`, and leave the parameters at their best criterion, or their last.
 
     Without `scores`, the training score is minus the loss since the last check.
-    `owners` are the modules and functions behind the loss.
+    `owners` are the modules and functions behind the loss. Ranks that share the batches add
+    their gradients, so each takes the same step.
     """
     optimisers = [FlatAdam(phase.parameters, recipe.paces) for phase in phases]
     replays = [
@@ -98,52 +98,77 @@ def train(
     if recipe.steps < FEWEST_TO_RECORD:
         for replay in replays:
             replay.eager_because = "The run is too short to pay for a recording."
-    turns = cycle(i for i, phase in enumerate(phases) for _ in range(phase.steps))
-    steps = zip(range(recipe.steps), turns, chain.from_iterable(repeat(batches)), strict=False)
     between = max(16, min(75, recipe.steps // 8), math.ceil(recipe.steps / CHECKS))
     done = optimisers[0].values.new_zeros(())
     buffers = [b for owner in owners if isinstance(owner, torch.nn.Module) for b in owner.buffers()]
-    state = [optimiser.values for optimiser in optimisers] + buffers
-    allowed, share = max(seconds_left(), 1e-9), 0.0
-    run, kept = Run(), list[Tensor]()
+    learned = [optimiser.values for optimiser in optimisers] + buffers
+    job = batches.data.job if isinstance(batches, Shuffled) else Job()
+    team, taken, run, kept = job.team, 0, Run(), list[Tensor]()
 
-    for _ in track(range(math.ceil(recipe.steps / between)), "Training"):
+    def state() -> list[Any]:
+        return [taken, [o.state() for o in optimisers], buffers, run.checks, run.best, kept]
+
+    taken, moments, reached, checks, run.best, kept = job.begin(state)
+    run.checks = [Check(*check) for check in checks]
+    for optimiser, saved in zip(optimisers, moments, strict=True):
+        optimiser.restore(saved)
+    _assign(buffers, reached)
+    turns = islice(cycle(i for i, p in enumerate(phases) for _ in range(p.steps)), taken, None)
+    rows, weight = (
+        (batches.after(taken), batches.share)
+        if isinstance(batches, Shuffled)
+        else (cycle(batches), 1.0)
+    )
+    allowed, share = max(seconds_left(), 1e-9), 0.0
+
+    for check in track(range(taken // between, math.ceil(recipe.steps / between)), "Training"):
         losses = []
-        for step, turn, batch in islice(steps, between):
+        while taken < min((check + 1) * between, recipe.steps) and share < 1:
             # Under a time limit, the clock may run the schedule faster than the steps do.
-            share = max(
-                step / recipe.steps, 1 - seconds_left() / allowed if allowed < math.inf else 0
-            )
-            gradient, *value = replays[turn](done.fill_(share), *batch)
-            optimisers[turn].step(gradient, recipe.rate(step, min(share, 1)))
-            losses += value
-            if share >= 1:
-                break
+            clock = 1 - seconds_left() / allowed if allowed < math.inf else 0
+            if taken % LAP == 0:
+                clock = 1 if job.pause(state) else clock
+                job.reseed(taken, team.rank)
+            share, turn = min(max(taken / recipe.steps, clock), 1), next(turns)
+            found = replays[turn](done.fill_(share), *next(rows))
+            if team.size > 1:
+                team.add(found := tuple(weight * tensor for tensor in found))
+            optimisers[turn].step(found[0], recipe.rate(taken, share))
+            losses += found[1:]
+            taken += 1
         score = -float(torch.stack(losses).mean()) if losses else 0.0
         if not math.isfinite(score) or not all(o.values.isfinite().all() for o in optimisers):
             raise FitError(
-                f"The loss stopped being finite by step {step + 1}; "
+                f"The loss stopped being finite by step {taken}; "
                 "lower the learning rate, or look for extreme values in the data."
             )
         with ExitStack() as stack:
             for optimiser in optimisers:
                 stack.enter_context(optimiser.averaged())
-            run.checks.append(Check(step + 1, *_look(scores)) if scores else Check(step + 1, score))
+            run.checks.append(
+                Check(taken, *team.first(partial(_look, scores)) if scores else [score])
+            )
             best = run.checks[run.best]
             provisional = not kept or best.step < recipe.grace * recipe.steps
             if provisional or not run.checks[-1].criterion <= best.criterion:
-                run.best, kept = len(run.checks) - 1, [tensor.clone() for tensor in state]
+                run.best, kept = len(run.checks) - 1, [tensor.clone() for tensor in learned]
         if len(run.checks) - 1 - run.best >= recipe.patience or share >= 1:
             break
 
-    for tensor, copy in zip(state, kept, strict=True):
-        tensor.copy_(copy)
+    taken = recipe.steps + between  # none are left for a resumed run, even after an early stop
+    job.finish(state)
+    _assign(learned, job.once(lambda: kept))  # rank 0's, since running statistics differ by rank
     for optimiser in optimisers:
         optimiser.release()
     curve = [c.train if math.isnan(c.criterion) else c.criterion for c in run.checks]
     run.converged = _has_levelled(curve) and share < 1
     run.eager_because = next((r.eager_because for r in replays if r.eager_because), None)
     return run
+
+
+def _assign(tensors: Sequence[Tensor], values: Sequence[Tensor]) -> None:
+    for tensor, value in zip(tensors, values, strict=True):
+        tensor.copy_(value)
 
 
 def _with_gradient(
@@ -161,7 +186,7 @@ def _with_gradient(
 
 def _look(scores: Scores) -> tuple[float, float, float]:
     with same_noise(), torch.no_grad():
-        torch.default_generator.manual_seed(0)  # the same draws at every check
+        seed_all(0)  # the same draws at every check
         return scores()
 
 

@@ -7,6 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ...inference.datasets import Dataset
+from ...inference.progress import interrupt
 from ...ppl_models.data import Batch
 from ...ppl_models.encoders import NewEncoder
 from ...ppl_models.errors import choose, number
@@ -66,12 +68,18 @@ class Autoencoder(NetworkEstimator):
     def _new_guide(self, new_encoder: NewEncoder) -> Posterior:
         return PointMass(self.n_components_, new_encoder)
 
-    def _fit(self, batch: Batch) -> None:
-        super()._fit(batch)
-        codes = self._per_row(self._codes, batch).double().numpy()
-        weights = batch.counts.cpu().numpy()
-        self.code_mean_ = np.average(codes, 0, weights).tolist()
-        self.code_covariance_ = np.atleast_2d(np.cov(codes.T, ddof=0, aweights=weights)).tolist()
+    def _fit(self, data: Dataset) -> None:
+        super()._fit(data)
+
+        def sums(rows: Batch) -> list[Tensor]:
+            weights = rows.counts.double()
+            codes = self._per_row(self._codes, rows).to(weights)
+            return [weights.sum(), weights @ codes, codes.T @ (weights[:, None] * codes)]
+
+        # After Ctrl-C nobody waits for another pass.
+        n, first, second = (Dataset.of(data.sample) if interrupt().obeyed else data).total(sums)
+        self.code_mean_ = (mean := first / n).tolist()
+        self.code_covariance_ = (second / n - mean.outer(mean)).tolist()
 
     def _history_offset(self) -> float:
         return 0.0  # the objective is no log-density of the data
@@ -129,9 +137,9 @@ class DenoisingAutoencoder(Autoencoder):
         )
         self.corruption, self.level = corruption, level
 
-    def _wants_flags(self, batch: Batch) -> bool:
+    def _wants_flags(self, data: Dataset) -> bool:
         masks_a_table = self.corruption == "masking" and self.schema_.image_shape is None
-        return masks_a_table or super()._wants_flags(batch)
+        return masks_a_table or super()._wants_flags(data)
 
     def _new_guide(self, new_encoder: NewEncoder) -> Posterior:
         corruption = choose(CORRUPTIONS, self.corruption, "corruption")

@@ -13,6 +13,7 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
+from ...inference.datasets import Dataset
 from ...inference.isolation import isolated
 from ...inference.progress import Interrupted
 from ...ppl_models.data import Batch
@@ -54,7 +55,7 @@ class Estimator(TransformerMixin, BaseEstimator):
         """Set an untrained `model_` and `guide_` from the settings, `schema_` and `_saved`."""
         raise NotImplementedError
 
-    def _fit(self, data: Any) -> None:
+    def _fit(self, data: Dataset) -> None:
         """Set `model_`, `guide_` and everything in `_saved`."""
         raise NotImplementedError
 

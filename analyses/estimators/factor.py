@@ -109,8 +109,6 @@ class FactorModel(SizedAnswers, DensityEstimator):
         self.model_.to(self.device, self._dtype)
         self.guide_ = LinearBayes(self._latent, self.model_.decoder)
 
-    _takes_data = True
-
     def _fit(self, data: Dataset) -> None:
         isotropic = choose(ISOTROPIC, self.noise, "noise")
         gamma = None if self.rotation is None else choose(ORTHOMAX, self.rotation, "rotation")

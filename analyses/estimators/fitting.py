@@ -83,7 +83,7 @@ class Fitting:
                 return False
             with winding_down(alone=self.team.size == 1) as interrupt:
                 try:
-                    estimator._fit(data if getattr(estimator, "_takes_data", 0) else data.sample)
+                    estimator._fit(data)
                 except FitError:
                     if interrupt.obeyed:  # stopped before there was anything to keep
                         raise KeyboardInterrupt from None

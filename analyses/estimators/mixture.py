@@ -188,8 +188,6 @@ class GaussianMixture(SizedAnswers, DensityEstimator):
         units = self.schema_.scales if structure.depends_on_units and named else None
         return Mixture(self.schema_.features, k, structure, units, self.noise).to(self.device)
 
-    _takes_data = True
-
     def _fit(self, data: Dataset) -> None:
         if not isinstance(self.tol, Real) or not 0 <= self.tol < inf:
             raise InputError(f"tol must be a number of at least 0, not {self.tol!r}.")

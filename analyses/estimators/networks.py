@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from ...inference.batches import Shuffled, hold_out
+from ...inference.datasets import Dataset
 from ...inference.hidden_cells import with_random_blanks
 from ...inference.isolation import threads_for
 from ...inference.linear_start import start_linear
@@ -73,9 +74,9 @@ class NetworkEstimator(SizedAnswers):
     def _start_prior(self, rows: Batch) -> None:
         """Place a learned prior, once the encoder has its first weights."""
 
-    def _wants_flags(self, batch: Batch) -> bool:
+    def _wants_flags(self, data: Dataset) -> bool:
         own = isinstance(self.network, tuple | list)  # whose input width is the user's
-        return not own and (batch.mask is not None or self._blanks() > 0)
+        return not own and (data.blanks or self._blanks() > 0)
 
     def _blanks(self) -> float:
         """Later rows of a table may have blanks; a linear encoder could not adapt to them."""
@@ -130,26 +131,28 @@ class NetworkEstimator(SizedAnswers):
     def _build(self) -> None:
         blocks = Blocks(self.schema_.features, self._likelihoods())
         network = self._networks().decoder(self.n_components_, sum(blocks.outputs))
-        self.model_ = Model(self._new_prior(), Decoder(network, blocks)).to(self.device).eval()
-        self.guide_ = self._new_guide(self._new_encoder).to(self.device).eval()
+        self.model_ = Model(self._new_prior(), Decoder(network, blocks)).eval()
+        self.guide_ = self._new_guide(self._new_encoder).eval()  # which tries both on the CPU
+        self.model_.to(self.device)
+        self.guide_.to(self.device)
 
-    def _fit(self, batch: Batch) -> None:
-        size = self._size(batch)
+    def _fit(self, data: Dataset) -> None:
+        size = self._size(data)
         latent = auto(self.n_components, getattr(size, self._auto_latent))
         self.n_components_ = whole(latent, "n_components")
-        if self.n_components_ > batch.n_rows:
+        if self.n_components_ > data.n_rows:
             raise InputError(
-                f"n_components={self.n_components_} is more than the {batch.n_rows} rows; "
+                f"n_components={self.n_components_} is more than the {data.n_rows} rows; "
                 "ask for fewer."
             )
         hidden = auto(self.hidden, size.hidden)
         widths = hidden if isinstance(hidden, list | tuple) else [hidden]
         self.hidden_ = [whole(width, "Each width in hidden") for width in widths]
-        self.blank_flags_ = self._wants_flags(batch)
+        self.blank_flags_ = self._wants_flags(data)
         self._build()
-        self.model_.decoder.start(first := starting_rows(batch))
+        self.model_.decoder.start(first := starting_rows(data.sample))
         start_encoders(self.guide_, first)
-        self._train(self._phases(), self._objective(), batch)
+        self._train(self._phases(), self._objective(), data)
 
     def _augmented(self, rows: Batch) -> Batch:
         if self.augment is None:
@@ -162,30 +165,30 @@ class NetworkEstimator(SizedAnswers):
     def _history_offset(self) -> float:
         return self.offset_
 
-    def _size(self, batch: Batch) -> Size:
-        return Size(
-            batch.n_rows, batch.values.shape[1], images=self.schema_.image_shape is not None
-        )
+    def _size(self, data: Dataset) -> Size:
+        images = self.schema_.image_shape is not None
+        return Size(data.n_rows, len(self.schema_.features), images)
 
     def _train(
-        self, phases: list[Phase], objective: Elbo, batch: Batch, frozen: bool = False
+        self, phases: list[Phase], objective: Elbo, data: Dataset, frozen: bool = False
     ) -> None:
         """Train the `phases`' parameters. A `frozen` model stays in evaluation mode."""
-        size, model, guide = self._size(batch), self.model_, self.guide_
+        size, model, guide = self._size(data), self.model_, self.guide_
         # A linear model has too few parameters to overfit, and can use every row.
         share = auto(self.validation_fraction, 0.0 if self._is_linear() else 0.15)
         share = number(share, "validation_fraction", below=1)
         rate = auto(self.learning_rate, 0.02 if self._is_linear() else size.learning_rate)
         rate = number(rate, "learning_rate", positive=True)
-        rows, held = hold_out(batch, share, MOST_VALIDATION_ROWS)
-        batches = Shuffled(rows, whole(auto(self.batch_size, size.batch), "batch_size"))
+        training, held = hold_out(data, share, MOST_VALIDATION_ROWS)
+        batch_size = auto(self.batch_size, size.batch * data.job.team.size)
+        rows, batches = training.sample, Shuffled(training, whole(batch_size, "batch_size"))
         steps = size.steps * len(phases)
         if frozen and objective.draws * guide.strata > 1 and not self._is_linear():
             steps //= 2  # a guide alone, with several draws, needs fewer
         if not is_auto(self.max_epochs):
-            steps = whole(self.max_epochs, "max_epochs") * len(batches)
+            steps = whole(self.max_epochs, "max_epochs") * batches.per_epoch
 
-        if not frozen and steps < 10 * batch.n_rows:  # a few rows fare better from a slow start
+        if not frozen and steps < 10 * data.n_rows:  # a few rows fare better from a slow start
             start_linear(model, guide, rows)
         if not frozen:
             self._start_prior(rows)
@@ -212,7 +215,7 @@ class NetworkEstimator(SizedAnswers):
         with threads_for(batches.size * objective.draws, model, guide):
             run = train(loss, phases, batches, recipe, scores, [model, guide, self.augment])
         learning.eval()
-        self.n_iter_ = math.ceil(run.checks[-1].step / len(batches))
+        self.n_iter_ = math.ceil(run.checks[-1].step / batches.per_epoch)
         self.converged_, self.eager_because_ = run.converged, run.eager_because
         history = pd.DataFrame(run.checks).drop(columns="criterion")
         history[["train", "validation"]] += self._history_offset()

@@ -10,6 +10,7 @@ import torch
 from sklearn.utils.metaestimators import available_if
 from torch import Tensor, nn
 
+from ...inference.datasets import Dataset
 from ...inference.em import race, settle
 from ...inference.isolation import isolated
 from ...inference.log_weights import log_mean_exp, row_elbo, row_terms
@@ -97,7 +98,7 @@ class VAE(NetworkEstimator, DensityEstimator):
         with isolated(other.seed_):
             start_encoders(other.guide_, starting_rows(batch))
             if other.guide != "exact":
-                other._train([Phase(trainable(other.guide_))], elbo, batch, frozen=True)
+                other._train([Phase(trainable(other.guide_))], elbo, Dataset.of(batch), frozen=True)
         return other
 
     def _swapped(self, guide: Any, seed: int | None = None) -> Self:

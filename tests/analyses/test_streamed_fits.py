@@ -62,6 +62,24 @@ def test_a_streamed_factor_model_is_the_fit_in_memory(on_disk):
     assert_allclose(model.selection_, expected[1], rtol=1e-9)
 
 
+def test_a_sorted_file_trains_a_vae_as_well_as_shuffled_rows_do(on_disk):
+    table, test = sorted_table(6000), sorted_table(500, seed=1)
+    vae = statenc.VAE(2, hidden=[16], max_epochs=1, batch_size=16, random_state=0)
+    tables = on_disk(table), table.sample(frac=1, random_state=0)
+    streamed, held = (vae.fit(X).elbo(test).mean() for X in tables)
+    assert streamed == pytest.approx(held, abs=0.15)
+
+
+def test_an_autoencoder_takes_its_blanks_and_codes_from_all_rows(on_disk):
+    table = sorted_table().drop(columns="y")
+    table.loc[1200, "x"] = np.nan
+    found = statenc.Autoencoder(2, hidden=(), max_epochs=1).fit(on_disk(table))
+    codes = found.transform(table)
+    assert found.blank_flags_
+    assert_allclose(found.code_mean_, codes.mean(), atol=1e-5)
+    assert_allclose(found.code_covariance_, codes.cov(ddof=0), atol=1e-5)
+
+
 def test_every_row_is_in_one_part_and_each_part_samples_all_blocks():
     rows = torch.arange(2003.0)[:, None].repeat(1, 2)
     seen = torch.stack([rows[:, 0] >= 0, rows[:, 0] % 7 > 0], 1)

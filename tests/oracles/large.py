@@ -6,9 +6,19 @@ from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
+import torch
 
 import statenc
 from statenc.analyses.tables import limits, spool
+from statenc.inference.batches import Shuffled
+from statenc.inference.datasets import Dataset
+from statenc.inference.isolation import isolated
+from statenc.inference.jobs import Fit
+from statenc.inference.noise import RowNoise
+from statenc.inference.objectives import Elbo
+from statenc.inference.optimiser import FlatAdam
+from statenc.inference.svi import Recipe, joint, train
+from statenc.ppl_models.data import Batch
 
 CENTRES = np.array([[0.0, 0, 0], [3, 1, -1], [-1, 4, 2]])
 
@@ -43,7 +53,24 @@ def sorted_table(n=1201, seed=0):
 
 
 def gradients(team):
-    return []
+    """The gradient of a VAE's first step on 51 rows and on one, which leave ranks uneven or idle."""
+    table, found = sorted_table(51), []
+    vae = statenc.VAE(2, hidden=[4], max_epochs=1, random_state=0).fit(table)
+    rows = vae.to_batch(table)._replace(weights=torch.linspace(0.5, 3, 51))
+
+    def loss(done, *cells):
+        with RowNoise(batch := Batch(*cells), seed=0):  # a row's draws do not depend on its rank
+            return Elbo(2).differentiable_loss(vae.model_, vae.guide_, *batch) / batch.n_rows
+
+    phases = joint([*vae.model_.parameters()], [*vae.guide_.parameters()])
+    for n in (51, 1):
+        data = Dataset.of(rows.take(slice(n)), Fit(0, "cpu", team))
+        with (
+            isolated(),
+            patch.object(FlatAdam, "step", lambda _, g, rate: found.append(g.tolist())),
+        ):
+            train(loss, phases, Shuffled(data, n), Recipe(1))
+    return found
 
 
 def from_one_start(**settings):
