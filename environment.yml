@@ -6,6 +6,7 @@ dependencies:
   - pytorch-cpu
   - pyro-ppl>=1.9.1
   - arviz>=1
+  - numba
   - pandas
   - scikit-learn
   - pip

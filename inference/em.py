@@ -4,8 +4,9 @@ The E-step enumerates the model's label and sums statistics over the rows. The M
 those sums, so the rows can come in any number of batches, and from any number of ranks.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain
 from math import inf
 from typing import Any, NamedTuple
@@ -17,9 +18,10 @@ from torch import Tensor
 
 from ..ppl_models.components import Reading
 from ..ppl_models.data import Batch
-from ..ppl_models.mixture import Mixture
+from ..ppl_models.mixture import Mixture, Piece
 from .acceleration import Leaps
 from .datasets import add_ranks, job_of
+from .isolation import side_by_side
 from .progress import seconds_left
 from .spurious import spurious
 
@@ -89,28 +91,47 @@ class Run:
         return gain <= 1e-6 * tol or gain * before < tol * (before - gain)
 
 
-def enumerate_labels(model: Mixture, batch: Batch) -> Iterator[Labels]:
-    """p(z | x) and p(x), by running the model with every label at once, piece by piece."""
+def enumerate_labels(model: Mixture, batch: Batch, use: Callable[[Labels], Any]) -> Iterator[Any]:
+    """What `use` makes of p(z | x) and p(x), piece by piece. The model runs with every label."""
     program = poutine.trace(poutine.enum(config_enumerate(model), first_available_dim=-2))
     sites = program.get_trace(batch.values, batch.mask).nodes
     z, x = sites["z"], sites["x"]
     log_prior = z["fn"].log_prob(z["value"])
-    for piece in x["fn"].read(x["value"]):
-        log_joint = piece.log_prob + log_prior[..., piece.rows]
+
+    def normalise(read: Callable[[], Piece]) -> Any:
+        piece = read()
+        log_joint = piece.log_prob.add_(log_prior[..., :1])
         peak = log_joint.amax(-2, keepdim=True)
         shares = log_joint.sub_(peak).clamp_(min=NEGLIGIBLE).exp_()
         total = shares.sum(-2, keepdim=True)
         log_evidence = (peak + total.log()).squeeze(-2)
-        yield Labels(piece.rows, log_evidence, shares.mul_(1 / total), piece.readings)
+        return use(Labels(piece.rows, log_evidence, shares.mul_(1 / total), piece.readings))
+
+    return side_by_side(normalise, x["fn"].read(x["value"]))
 
 
 @torch.no_grad()
 def responsibilities(model: Mixture, batch: Batch) -> Tensor:
     """p(z = k | x), as (labels, rows)."""
     shares = batch.values.new_empty(model.decoder.labels, batch.n_rows)
-    for labels in enumerate_labels(model, batch):
-        shares[:, labels.rows] = labels.responsibilities
-    return shares
+    return _gathered(model, batch, shares, lambda labels: labels.responsibilities)
+
+
+@torch.no_grad()
+def evidence(model: Mixture, batch: Batch) -> Tensor:
+    """log p(x) of each row."""
+    scores = batch.values.new_empty(batch.n_rows)
+    return _gathered(model, batch, scores, lambda labels: labels.log_evidence)
+
+
+def _gathered(
+    model: Mixture, batch: Batch, out: Tensor, pick: Callable[[Labels], Tensor]
+) -> Tensor:
+    def write(labels: Labels) -> None:
+        out[..., labels.rows] = pick(labels)
+
+    list(enumerate_labels(model, batch, write))
+    return out
 
 
 @torch.no_grad()
@@ -118,18 +139,21 @@ def expect(model: Mixture, source: Iterable[Batch]) -> Statistics:
     """The E-step: one pass over the rows."""
     total = None
     for batch in source:
-        for rows, log_evidence, r, readings in enumerate_labels(model, batch):
-            counts = support = r.sum(-1)
-            if batch.weights is not None:
-                weights = batch.weights[rows]
-                log_evidence, r = log_evidence * weights, r.mul_(weights)
-                counts = r.sum(-1)
-            parts = [reading.statistics(r) for reading in readings]
-            found = Statistics(log_evidence.sum(-1), counts, support, parts)
+        for found in enumerate_labels(model, batch, partial(_sums, batch.weights)):
             total = found if total is None else total + found
     assert total is not None, "EM needs at least one row"
     add_ranks(source, [total.log_likelihood, total.counts, total.support, *chain(*total.parts)])
     return total
+
+
+def _sums(weights: Tensor | None, labels: Labels) -> Statistics:
+    rows, log_evidence, r, readings = labels
+    counts = support = r.sum(-1)
+    if weights is not None:
+        log_evidence, r = log_evidence * weights[rows], r.mul_(weights[rows])
+        counts = r.sum(-1)
+    parts = [reading.statistics(r) for reading in readings]
+    return Statistics(log_evidence.sum(-1), counts, support, parts)
 
 
 @torch.no_grad()

@@ -1,13 +1,18 @@
 """Keeps a fit from touching the process around it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
+from typing import Any
 
 import pyro
 import torch
 from torch import nn
 
 from ..ppl_models.story import REGISTER
+
+_pool: ContextVar[ThreadPoolExecutor | None] = ContextVar("pool", default=None)
 
 
 @contextmanager
@@ -47,6 +52,27 @@ def threads(products: int) -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(before)
+
+
+@contextmanager
+def sharing_out(device: Any) -> Iterator[None]:
+    """Spend torch's threads on whole items of `side_by_side`, which then stay in one cache."""
+    count = torch.get_num_threads()
+    if count == 1 or torch.device(device).type != "cpu":
+        yield
+        return
+    with threads(0), ThreadPoolExecutor(count, "statenc", torch.set_num_threads, (1,)) as pool:
+        token = _pool.set(pool)
+        try:
+            yield
+        finally:
+            _pool.reset(token)
+
+
+def side_by_side(work: Callable[[Any], Any], items: Sequence[Any]) -> Iterator[Any]:
+    """`map`, without gradients."""
+    pool, work = _pool.get(), torch.no_grad()(work)
+    return pool.map(work, items) if pool and len(items) > 1 else map(work, items)
 
 
 def _gpus() -> range:

@@ -1,6 +1,8 @@
 """Where EM starts from, and the rows that starts are tried on."""
 
 from collections.abc import Callable
+from functools import reduce
+from operator import add
 from typing import NamedTuple
 
 import torch
@@ -10,9 +12,10 @@ from torch.nn.functional import one_hot
 from ..ppl_models.components import LEAST_DISPERSION, CountMatrix, Poissons, Tables
 from ..ppl_models.data import Batch
 from ..ppl_models.likelihoods import SMOOTHING
-from ..ppl_models.mixture import Mixture
+from ..ppl_models.mixture import Mixture, Piece
 from .datasets import Dataset
 from .em import Run, Statistics, maximise, snapshot, stack
+from .isolation import side_by_side
 from .partitions import k_means, nearest
 
 BLUR = 0.2  # of a start's labels, for discrete columns: EM is slow to revive a level left at 0
@@ -31,8 +34,9 @@ def distinct(batch: Batch) -> Batch:
     values, mask, _ = batch
     generator = torch.Generator().manual_seed(0)
     axes = torch.randn(2, values.shape[1], generator=generator, dtype=values.dtype).to(values)
-    keys, order = (values @ axes[0] + (0 if mask is None else mask.to(values) @ axes[1])).sort()
-    close = (keys.diff() < 1e-10).nonzero()[:, 0]
+    keys = values @ axes[0] + (0 if mask is None else mask.to(values) @ axes[1])
+    order = torch.from_numpy(keys.numpy(force=True).argsort()).to(keys.device)  # 5× torch's speed
+    close = (keys[order].diff() < 1e-10).nonzero()[:, 0]
     this, following = batch.take(order[close]), batch.take(order[close + 1])
     same = ((this.values == following.values) & (this.observed == following.observed)).all(1)
     first = torch.ones_like(keys, dtype=torch.bool).index_fill_(0, close[same] + 1, False)
@@ -110,19 +114,18 @@ def clustered(model: Mixture, batch: Batch, n: int) -> list[Run]:
 def labelled(model: Mixture, batch: Batch, shares: Tensor) -> list[Run]:
     """Starts for an untrained model, by an M-step from responsibilities (starts, K, rows)."""
     stack(model, [Run(dict(model.named_parameters()))] * len(shares))
-    sharp = shares.clamp(min=1e-100) * batch.counts
-    blurred = sharp.lerp(batch.counts / model.decoder.k, BLUR)
-    total = None
-    for rows, readings, _ in model.decoder.read(batch.values, batch.mask):
-        parts = [
-            reading.statistics((blurred if part.discrete else sharp)[..., rows])
-            for part, reading in zip(model.decoder.parts, readings, strict=True)
-        ]
-        counts = sharp[..., rows].sum(-1)
-        found = Statistics(counts.new_zeros(len(shares)), counts, counts, parts)
-        total = found if total is None else total + found
-    assert total is not None
-    maximise(model, total)
+    weights, discrete = batch.counts, [part.discrete for part in model.decoder.parts]
+
+    def sums(read: Callable[[], Piece]) -> Statistics:
+        rows, readings, _ = read()
+        sharp = shares[..., rows].clamp(min=1e-100) * weights[rows]
+        blurred = sharp.lerp(weights[rows] / model.decoder.k, BLUR) if any(discrete) else sharp
+        pairs = zip(readings, discrete, strict=True)
+        parts = [reading.statistics(blurred if blur else sharp) for reading, blur in pairs]
+        counts = sharp.sum(-1)
+        return Statistics(counts.new_zeros(len(shares)), counts, counts, parts)
+
+    maximise(model, reduce(add, side_by_side(sums, model.decoder.read(batch.values, batch.mask))))
     return [Run(snapshot(model, place)) for place in range(len(shares))]
 
 

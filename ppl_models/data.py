@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -53,9 +53,12 @@ class Batch(NamedTuple):
         return self.values.new_ones(self.n_rows) if self.weights is None else self.weights
 
     def take(self, rows: Tensor | slice) -> "Batch":
-        values, mask, weights = (None if part is None else part[rows] for part in self)
-        assert values is not None
-        return Batch(values, mask, weights)
+        listed = isinstance(rows, Tensor) and rows.dtype == torch.long and rows.ndim == 1
+
+        def pick(part: Any) -> Any:  # `index_select` is several times as fast as indexing
+            return part.index_select(0, rows.to(part.device)) if listed else part[rows]  # type: ignore[union-attr]
+
+        return Batch(*(part if part is None else pick(part) for part in self))
 
     def chunks(self, size: int) -> Iterator["Batch"]:
         return (self.take(slice(start, start + size)) for start in range(0, self.n_rows, size))

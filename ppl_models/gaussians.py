@@ -1,8 +1,7 @@
 """The continuous columns of a mixture's components.
 
-Both steps of EM work on y = W_k (x − μ_k), where W_kᵀ W_k = Σ_k⁻¹. The density needs ‖y‖², and the
-M-step the moments of y. Those stay near 0 and I however tight, distant or ill-conditioned a
-component is, whereas raw moments of x would cancel.
+Both steps of EM work on rows centred at each component's own mean. Raw moments of x would cancel
+where a component is tight and distant.
 """
 
 import math
@@ -14,7 +13,7 @@ from torch import Tensor, nn
 from .blanks import Blanks
 from .components import Part, Reading
 from .covariances import Structure
-from .products import moments, whiten
+from .products import Products, products
 
 HALF_LOG_2PI = math.log(2 * math.pi) / 2
 ROUNDING = 1e-13  # the relative error that a long sum in float64 may carry
@@ -147,27 +146,25 @@ class Correlated(Gaussians):
         whitener = self.whitener
         peak = -(self.scale.log() + HALF_LOG_2PI).sum(-1, keepdim=True)
         if mask is None or mask.all():
-            blanks, y = None, whiten(x, whitener, self.mean)
+            blanks, centred = None, products(x, self.mean)
         else:
             # p(x_o) = p(x_o, x_m) / p(x_m | x_o) for any x_m, so take the conditional mean.
             blanks = Blanks(whitener.mT @ whitener, mask)
-            y = whitener @ blanks.fill(x.T.contiguous() - self.mean[..., None])
+            centred = Products(blanks.fill(x.T.contiguous() - self.mean[..., None]))
             peak = peak + len(blanks.columns) * HALF_LOG_2PI - blanks.log_det_precision / 2
 
         def statistics(r: Tensor) -> list[Tensor]:
-            first, second = moments(y, r)
-            return [first, second, torch.zeros_like(second) if blanks is None else blanks.spread(r)]
+            first, second = centred.moments(r)
+            return [first, second if blanks is None else second + blanks.spread(r)]
 
-        return Reading(torch.add(peak, (y * y).sum(-2), alpha=-0.5), statistics)
+        return Reading(torch.add(peak, centred.squares(whitener), alpha=-0.5), statistics)
 
     def maximise(self, counts: Tensor, *statistics: Tensor) -> None:
-        shift = (statistics[0] / counts[..., None])[..., None]
-        second, unseen = (total / counts[..., None, None] for total in statistics[1:])
-        root = self.root
-        self.mean.add_((root @ shift).squeeze(-1))
+        shift, second = statistics[0] / counts[..., None], statistics[1] / counts[..., None, None]
+        self.mean.add_(shift)
         # After a long move the subtraction leaves only rounding error, which must not be negative.
-        spread = second - shift * shift.mT + ROUNDING * shift.square() * self._identity
-        spread = root @ spread @ root.mT + unseen
+        spread = second - shift[..., None] * shift[..., None, :]
+        spread.diagonal(0, -2, -1).add_(ROUNDING * shift.square())
         self.assign(spread, counts / counts.sum(-1, keepdim=True), steps=1)
 
     def _store(self, covariance: Tensor) -> None:
@@ -194,7 +191,9 @@ class Correlated(Gaussians):
         return x.where(mask, guess + moved)
 
     def footprint(self, blanks: int) -> int:
-        return self.mean.shape[:-1].numel() * (self.d + 12 + blanks**2 // 2)
+        return self.mean.shape[:-1].numel() * (
+            self.d + 12 + blanks**2 // 2 if blanks else self.d // 4 + 4
+        )
 
     @property
     def _identity(self) -> Tensor:

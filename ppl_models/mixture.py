@@ -1,9 +1,9 @@
 """A mixture as a prior over labels, a decoder of components, and its Bayes encoder."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from copy import deepcopy
-from functools import reduce
-from math import log
+from functools import partial, reduce
+from math import ceil, log
 from typing import Any, ClassVar, NamedTuple, Self
 
 import pyro.distributions as dist
@@ -82,20 +82,23 @@ class Components(nn.Module):
     def forward(self, z: Tensor, mask: Tensor | None = None) -> "Rows":
         return Rows(self, z, mask, z.shape)
 
-    def read(self, x: Tensor, mask: Tensor | None) -> Iterator[Piece]:
-        """Each part's reading of the rows under every component, piece by piece."""
-        for rows in self._pieces(len(x), mask):
+    def read(self, x: Tensor, mask: Tensor | None) -> list[Callable[[], Piece]]:
+        """For each piece of the rows, a call that has each part read it under every component."""
+
+        def piece(rows: Tensor | slice) -> Piece:
             cells = x[rows], None if mask is None else mask[rows]
             readings = [part.read(*self._cells(part, *cells)) for part in self.parts]
             if self.noise is None:
-                yield Piece(rows, readings)
-            else:
-                yield Piece(rows, list(map(self._deaf, readings)), self.noise.log_prob(*cells))
+                return Piece(rows, readings)
+            return Piece(rows, list(map(self._deaf, readings)), self.noise.log_prob(*cells))
+
+        return [partial(piece, rows) for rows in self._pieces(len(x), mask)]
 
     def log_prob(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
         """log p(x | z = k) for every k, as (labels, rows)."""
         table = x.new_empty(self.labels, len(x))
-        for piece in self.read(x, mask):
+        for read in self.read(x, mask):
+            piece = read()
             table[:, piece.rows] = piece.log_prob
         return table
 
@@ -135,7 +138,10 @@ class Components(nn.Module):
     def _pieces(self, n: int, mask: Tensor | None) -> Iterator[Tensor | slice]:
         """Split `n` rows to fit the cache. Correlated columns need equal numbers of blanks."""
         if mask is None or not isinstance(gaussians := self.gaussians, Correlated):
-            size = self._piece_size(0)
+            full = n / self._piece_size(0)
+            size = (
+                ceil(n / (2 * ceil(full / 2))) if full > 0.5 else max(n, 1)
+            )  # pairs share out well
             yield from (slice(start, start + size) for start in range(0, n, size))
             return
         blanks, order = (~mask[:, gaussians.columns]).sum(1).sort(stable=True)
@@ -174,7 +180,7 @@ class Rows(dist.TorchDistribution):
         rows = torch.arange(table.shape[1], device=value.device).view(value.shape[:-1])
         return table[self.z.expand(self.batch_shape), rows]
 
-    def read(self, value: Tensor) -> Iterator[Piece]:
+    def read(self, value: Tensor) -> list[Callable[[], Piece]]:
         """For a label enumerated on axis −2: `log_prob` piece by piece, with EM's statistics."""
         assert self.z.shape == (self.components.labels, 1)
         return self.components.read(value, self.seen)

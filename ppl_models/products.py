@@ -1,37 +1,60 @@
-"""The two matrix products that a pass of EM spends its time in. Rows lie on the last axis."""
+"""The two sums over centred rows c = x − μ_k that a pass of EM spends its time in."""
 
+import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
-NEGLIGIBLE = 1e-20  # of a component's largest weight: below float64's rounding of its sums
-
-
-def whiten(x: Tensor, whitener: Tensor, mean: Tensor) -> Tensor:
-    """W_k (x − μ_k) for every k, as (..., K, d, rows), by one batched matrix product."""
-    affine = torch.cat([whitener.expand(*mean.shape, -1), -whitener @ mean[..., None]], -1)
-    padded = torch.cat([x.T, x.new_ones(1, len(x))])
-    # Threads then split this by component, as they split what follows, and keep their caches.
-    return affine @ padded.expand(*mean.shape[:-1], -1, -1)
+WORTH_LOOPS = 50_000  # cells × components; on fewer, torch is done before the loops have loaded
 
 
-def moments(y: Tensor, r: Tensor) -> tuple[Tensor, Tensor]:
-    """Σ_i r_ki y_ki and Σ_i r_ki y_ki y_kiᵀ."""
-    if y.shape[-2] >= 12:  # on fewer columns, looking for rows to skip costs more than it saves
-        y, r = _packed(y, r)
-    weighted = y * r[..., None, :]
-    return weighted.sum(-1), weighted @ y.mT
+class Products:
+    """By matrix products, from the centred rows as (..., K, d, rows)."""
+
+    def __init__(self, centred: Tensor) -> None:
+        self.centred = centred
+
+    def squares(self, lower: Tensor) -> Tensor:
+        """‖L_k c_ki‖² for lower triangular L_k, as (..., K, rows)."""
+        return (lower @ self.centred).square().sum(-2)
+
+    def moments(self, r: Tensor) -> tuple[Tensor, Tensor]:
+        """Σ_i r_ki c_ki and Σ_i r_ki c_ki c_kiᵀ."""
+        weighted = self.centred * r[..., None, :]
+        return weighted.sum(-1), weighted @ self.centred.mT
 
 
-def _packed(y: Tensor, r: Tensor) -> tuple[Tensor, Tensor]:
-    """Only the rows that count for each component, padded to one length with rows of weight 0."""
-    counts = r > NEGLIGIBLE * r.amax(-1, keepdim=True)
-    places = counts.cumsum(-1)
-    longest = int(places[..., -1].max())
-    if 2 * longest > r.shape[-1]:
-        return y, r
-    places *= counts  # the skipped rows all land in place 0, which is then cut off
-    shape = (*r.shape[:-1], longest + 1)
-    rows = torch.arange(r.shape[-1], device=r.device).expand_as(places)
-    rows = places.new_zeros(shape).scatter_(-1, places, rows)[..., None, 1:]
-    r = r.new_zeros(shape).scatter_(-1, places, r)[..., 1:]
-    return y.gather(-1, rows.expand(*y.shape[:-1], -1)), r
+class Loops:
+    """The same sums from the rows themselves, on a CPU and without gradients."""
+
+    def __init__(self, x: Tensor, mean: Tensor) -> None:
+        from . import kernels  # takes 0.4 s
+
+        self.kernels, self.shape, self.d = kernels, mean.shape[:-1], x.shape[1]
+        self.x, self.means = np.ascontiguousarray(x.numpy().T), _flat(mean, 1)
+        self.spare = -self.d % 4
+
+    def squares(self, lower: Tensor) -> Tensor:
+        lower = pad(lower, (0, self.spare) * 2).expand(*self.shape, -1, -1)
+        out = np.empty((len(self.means), self.x.shape[1]))
+        self.kernels.squares(self.x, self.means, _flat(lower, 2), out)
+        return torch.from_numpy(out.reshape(*self.shape, -1))
+
+    def moments(self, r: Tensor) -> tuple[Tensor, Tensor]:
+        first, width = np.zeros_like(self.means), self.d + self.spare
+        second = np.zeros((len(first), width, width))
+        self.kernels.moments(self.x, self.means, _flat(r, 1), first, second)
+        full = torch.from_numpy(second.reshape(*self.shape, width, width))[..., : self.d, : self.d]
+        return torch.from_numpy(first.reshape(*self.shape, -1)), full
+
+
+def products(x: Tensor, mean: Tensor) -> Products | Loops:
+    plain = x.is_cpu and x.dtype == torch.float64 and not torch.is_grad_enabled()
+    if plain and len(x) * mean.numel() >= WORTH_LOOPS:
+        return Loops(x.detach(), mean)
+    return Products(x.T.contiguous() - mean[..., None])
+
+
+def _flat(tensor: Tensor, axes: int) -> np.ndarray:
+    """One leading axis for starts and components together."""
+    return np.ascontiguousarray(tensor.detach().numpy().reshape(-1, *tensor.shape[-axes:]))

@@ -3,6 +3,7 @@
 import secrets
 from collections.abc import Callable, Mapping
 from copy import copy
+from itertools import chain
 from os import PathLike
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -19,6 +20,7 @@ from ...inference.progress import Interrupted
 from ...ppl_models.data import Batch
 from ...ppl_models.errors import InputError, whole
 from ..tables.schema import Schema
+from .streaming import by_blocks
 
 if TYPE_CHECKING:
     from xarray import DataTree
@@ -107,6 +109,7 @@ class Estimator(TransformerMixin, BaseEstimator):
                 raise Interrupted
         return self
 
+    @by_blocks
     def transform(self, X: Any) -> Any:
         """Encode: the mean of q(z | x) for each row."""
         codes = self._per_row(self._codes, self.to_batch(X))
@@ -126,6 +129,7 @@ class Estimator(TransformerMixin, BaseEstimator):
             return self.schema_.to_array(self.schema_.decode(cells))
         return self.schema_.decode(cells).set_axis(X.index)
 
+    @by_blocks
     def reconstruction_error(self, X: Any) -> Any:
         """Each row's mean error over its observed cells, after encoding and decoding.
 
@@ -191,7 +195,7 @@ class Estimator(TransformerMixin, BaseEstimator):
     def _chunk_rows(self) -> int:
         return max(1, CELLS_PER_CHUNK // max(64, len(self.schema_.features)))
 
-    def _per_row(self, compute: Callable[[Batch], Tensor], batch: Batch) -> Tensor:
+    def _per_row(self, compute: Callable[[Batch], Tensor], batch: Batch, size: int = 0) -> Tensor:
         """Apply `compute` on the model's device, to a bounded number of rows at a time."""
 
         def answer(chunk: Batch) -> Tensor:
@@ -201,9 +205,15 @@ class Estimator(TransformerMixin, BaseEstimator):
             order = chunk.values.sum(1).argsort(stable=True)
             return compute(chunk.take(order))[order.argsort()]
 
+        size = size or self._chunk_rows
         with isolated(self.seed_), torch.no_grad():
-            chunks = batch.chunks(self._chunk_rows)
-            return torch.cat([answer(c.to(self.device, self._dtype)).cpu() for c in chunks])
+            answers = (answer(c.to(self.device, self._dtype)).cpu() for c in batch.chunks(size))
+            first = next(answers).numpy()
+            # NumPy asks for huge pages, which are several times quicker to fill than torch's.
+            whole = torch.from_numpy(np.empty((batch.n_rows, *first.shape[1:]), first.dtype))
+            for place, part in zip(whole.split(size), chain([first], answers), strict=True):
+                place.copy_(torch.as_tensor(part))
+        return whole
 
     def _cell_errors(self, guess: Tensor, truth: Batch) -> Tensor:
         """Squared error in scaled units, 1 for a wrong category, and 0 for a blank."""

@@ -14,8 +14,8 @@ from torch import Tensor
 
 from ...inference.criteria import CRITERIA, bic
 from ...inference.datasets import Dataset
-from ...inference.em import Run, enumerate_labels, responsibilities, settle
-from ...inference.isolation import threads
+from ...inference.em import Run, evidence, responsibilities, settle
+from ...inference.isolation import sharing_out, threads
 from ...inference.selection import Sweep, Trial
 from ...inference.starts import anchors, distinct, given, labelled
 from ...ppl_models.components import Tables
@@ -28,6 +28,7 @@ from .density import DensityEstimator
 from .mixture_settings import count, label_shares, several
 from .mixture_units import Units
 from .sized import SizedAnswers
+from .streaming import by_blocks
 
 
 class GaussianMixture(SizedAnswers, DensityEstimator):
@@ -103,11 +104,13 @@ class GaussianMixture(SizedAnswers, DensityEstimator):
         self.random_state = random_state
         self.device = device
 
+    @by_blocks
     def predict(self, X: Any) -> Any:
         """The likeliest component of each row, counted from 0, or −1 for noise."""
-        labels = self._per_row(lambda chunk: self._codes(chunk).argmax(1), self.to_batch(X))
+        labels = self._per_row(self._codes, self.to_batch(X)).argmax(1)
         return like(X, labels.where(labels < self.n_components_, -1).numpy(), "component")
 
+    @by_blocks
     def predict_proba(self, X: Any) -> Any:
         """The responsibilities p(z = k | x), which are also what `transform` gives."""
         shares = self._per_row(self._codes, self.to_batch(X))
@@ -198,6 +201,10 @@ class GaussianMixture(SizedAnswers, DensityEstimator):
             raise InputError(
                 "labels_init needs the rows in memory; read them in, or give means_init."
             )
+        with threads(200 * data.n_rows * data.sample.values.shape[1]), sharing_out(self.device):
+            self._select(data)
+
+    def _select(self, data: Dataset) -> None:
         batch, names = data.sample, self._covariances()
         rows = distinct(batch)
         data = Dataset.of(rows, data.job) if data.whole else replace(data, sample=rows)
@@ -214,8 +221,7 @@ class GaussianMixture(SizedAnswers, DensityEstimator):
             model.load_state_dict(fixed, strict=False)
             return model
 
-        with threads(200 * data.n_rows * rows.values.shape[1]):
-            trials = Sweep(data, names, counts, candidate, start, *limits, self.criterion).run()
+        trials = Sweep(data, names, counts, candidate, start, *limits, self.criterion).run()
         best = trials[0]
         if best.flaw or best.run is None:
             raise FitError(
@@ -296,14 +302,17 @@ class GaussianMixture(SizedAnswers, DensityEstimator):
         )
         return table.replace([inf, -inf], np.nan)
 
+    def _per_row(self, compute: Callable[[Batch], Tensor], batch: Batch, size: int = 0) -> Tensor:
+        if compute not in (self._codes, self._log_evidence):
+            return super()._per_row(compute, batch, size)
+        with sharing_out(self.device):  # these two cut their rows into pieces themselves
+            return super()._per_row(compute, batch, 8 * self._chunk_rows)
+
     def _log_evidence(self, batch: Batch) -> Tensor:
-        scores = batch.values.new_empty(batch.n_rows)
-        for labels in enumerate_labels(self.model_, batch):
-            scores[labels.rows] = labels.log_evidence
-        return scores
+        return evidence(self.model_, batch)
 
     def _codes(self, batch: Batch) -> Tensor:
-        return responsibilities(self.model_, batch).T.contiguous()
+        return responsibilities(self.model_, batch).T
 
     def _decode(self, codes: Tensor) -> Tensor:
         return self.model_.decoder.typical(codes)

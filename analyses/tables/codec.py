@@ -1,15 +1,18 @@
 """The arithmetic between a table's fitted columns and a model's values, on whole blocks at once."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import pandas as pd
 
+from ...inference.isolation import sharing_out, side_by_side
 from ...ppl_models.errors import InputError
 from .cells import is_numeric
 from .columns import UNSEEN, Column
 from .frames import dtypes_of
 from .number_types import check_cells
 
-CELLS_PER_CHUNK = 2**15  # so that each chunk is worked on in the cache
+CELLS_PER_CHUNK = 2**16  # so that each chunk is worked on in the cache
 
 
 class Codec:
@@ -51,13 +54,14 @@ class Codec:
         numbers = self.numbers(frame)
         values, mask = np.empty(numbers.shape), None
         size = max(64, CELLS_PER_CHUNK // len(self.columns))
-        for start in range(0, len(values), size):
-            rows = slice(start, start + size)
-            blank = self._encode(numbers[rows], values[rows])
-            if blank is not None and blank.any():
-                mask = np.ones(values.shape, dtype=bool) if mask is None else mask
-                mask[rows] = ~blank
-                values[rows][blank] = 0.0
+        chunks = [slice(start, start + size) for start in range(0, len(values), size)]
+        with sharing_out("cpu") if len(chunks) > 8 else nullcontext():
+            blanks = side_by_side(lambda rows: self._encode(numbers[rows], values[rows]), chunks)
+            for rows, blank in zip(chunks, blanks, strict=True):
+                if blank is not None and blank.any():
+                    mask = np.ones(values.shape, dtype=bool) if mask is None else mask
+                    mask[rows] = ~blank
+                    values[rows][blank] = 0.0
         return values, mask
 
     def log_jacobian(self, frame: pd.DataFrame, unseen_cost: float) -> np.ndarray:
@@ -95,7 +99,7 @@ class Codec:
         """Write one chunk of scaled values, and return which cells to mask, if any."""
         out[:] = numbers
         blank = None
-        if numbers.dtype.kind == "f" and not np.abs(out).max() <= 1e300:
+        if numbers.dtype.kind == "f" and not max(out.max(), -out.min()) <= 1e300:
             self._check(out, (np.abs(out) > 1e300).any(0))
             blank = np.isnan(out)
         if self.logged.any():

@@ -90,7 +90,7 @@ def test_the_enumerated_posterior_is_pyros_marginal(blank):
     expected = elbo.compute_marginals(config_enumerate(model), lambda *_: None, *batch)["z"].probs
     found = torch.zeros_like(expected)
     with torch.no_grad():
-        for labels in enumerate_labels(model, batch):
+        for labels in enumerate_labels(model, batch, lambda labels: labels):
             found[labels.rows] = labels.responsibilities.T
         assert_allclose(found, expected, atol=1e-12)
 
