@@ -8,6 +8,7 @@ from torch import Tensor
 
 from ..ppl_models.data import Batch
 from .jobs import Job
+from .progress import track
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,8 @@ class Dataset:
     def __iter__(self) -> Iterator[Batch]:
         if not any(self.sizes):
             yield self.sample.take(slice(1))
-        for part, size in enumerate(self.sizes):
+        sizes = self.sizes if self.whole else track(self.sizes, "A pass over the rows")
+        for part, size in enumerate(sizes):
             yield from self.read(part).chunks(self.chunk) if size else ()
 
     def select(self, columns: Tensor | list[int]) -> "Dataset":

@@ -26,7 +26,8 @@ def test_two_ranks(tmp_path):
     settings = {"GLOO_SOCKET_IFNAME": loopback, "PYTHONPATH": str(script.parents[1])}
     command = [sys.executable, *TORCHRUN.split(), *MEETING.split(), script, tmp_path]
     job = subprocess.run(command, env=os.environ | settings, capture_output=True, text=True)
-    assert len(files := sorted(tmp_path.glob("?.json"))) == 2, job.stderr
+    files = sorted(tmp_path.glob("?.json"))
+    assert len(files) == 2, job.stderr
     found, second = (json.loads(file.read_text()) for file in files)
 
     # The ranks agree on everything, and one of them speaks.

@@ -53,7 +53,7 @@ def sorted_table(n=1201, seed=0):
 
 
 def gradients(team):
-    """The gradient of a VAE's first step on 51 rows and on one, which leave ranks uneven or idle."""
+    """A VAE's first gradient on 51 rows and on one, which leave two ranks uneven or idle."""
     table, found = sorted_table(51), []
     vae = statenc.VAE(2, hidden=[4], max_epochs=1, random_state=0).fit(table)
     rows = vae.to_batch(table)._replace(weights=torch.linspace(0.5, 3, 51))
