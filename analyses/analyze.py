@@ -26,9 +26,9 @@ from .report.build import Report, write_report
 from .report.subject import Subject, digest
 from .split import choose_columns, find_types
 from .tables.folders import check_target, replacing
-from .tables.frames import as_frame
-from .tables.read import read_table
+from .tables.samples import Sample
 from .tables.schema import Schema
+from .tables.sources import as_source
 from .tables.write import write_csv
 
 RECOMMENDED = "recommended"
@@ -68,6 +68,8 @@ def analyze(
 ) -> Analysis:
     """Fit each family to most rows of a table or a file, and report on the rest.
 
+    A file that is too large to hold is analysed from a random sample of its rows.
+
     label         a column, or one value for each row; it colours plots and is never fitted
     columns       the columns to fit, if not all; `exclude` names those to leave out
     group, time   a column whose rows stay together; one by which the latest rows are held out
@@ -82,9 +84,11 @@ def analyze(
         check_target(out, "analysis")
         device_from(device)
         seed, estimators = seed_from(random_state), _estimators(models, device)
-        source = str(table) if isinstance(table, str | PathLike) else None
-        frame = (read_table(source) if source else as_frame(table)).reset_index(drop=True)
-        chosen = choose_columns(frame, label, columns, exclude, group, time)
+        opened = as_source(table)
+        source = None if opened is None or isinstance(table, np.memmap) else opened.name
+        sample = Sample.of(table if opened is None else opened, seed)
+        frame = sample.frame
+        chosen = choose_columns(frame, sample.labels(label), columns, exclude, group, time)
         rows, split, journal = chosen.frame, chosen.split(seed), Journal()
         train, test = rows[split.folds != 0], rows[split.folds == 0]
         given = any(hasattr(model, "schema_") for model in estimators.values())
@@ -94,7 +98,7 @@ def analyze(
         asked |= {"group": group, "time": time, "budget": budget, "column_types": column_types}
         subject = Subject(
             title=title or (Path(source).name if source else "a table"),
-            command=command or _call(source, out, asked, models),
+            command=command or _call(source if opened is not table else None, out, asked, models),
             data_sha256=digest(frame),
             models=fitted,
             test=test,
@@ -102,6 +106,7 @@ def analyze(
             split=split,
             labels=None if chosen.labels is None else chosen.labels[test.index],
             left_out=chosen.left_out,
+            taken=sample,
             seed=seed,
             journal=journal,
             fitted_elsewhere=given,
@@ -133,9 +138,15 @@ def analyze(
                     with journal.step(f"Saving {name}"):
                         model.save(folder / "models" / name)
             sides = {"side": np.where(split.folds == 0, "test", "train"), "fold": split.folds}
-            write_csv(pd.DataFrame(sides).rename_axis("row"), folder / "tables" / "split.csv", True)
+            write_csv(
+                pd.DataFrame(sides, frame.index.rename("row")),
+                folder / "tables" / "split.csv",
+                True,
+            )
             summary = write_report(subject, folder)
-    found = fitted, recommended, subject.ranking, subject.guides, split.folds == 0
+    held_out = np.zeros(sample.n_rows, dtype=bool)
+    held_out[test.index] = True
+    found = fitted, recommended, subject.ranking, subject.guides, held_out
     return Analysis(Path(out), summary, *found)
 
 

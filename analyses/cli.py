@@ -6,9 +6,10 @@ import shlex
 import sys
 import warnings
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from typer import Argument, Context, Exit, Option, Typer
 
@@ -31,9 +32,6 @@ from .cli_options import (
     pairs,
     with_groups,
 )
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 EXIT_SECONDS = 3.0  # kept from a budget, for writing the folder and leaving
 
@@ -175,13 +173,13 @@ def report(
     from .tables.folders import check_target
 
     check_target(out, "report")
-    estimator, frame = _load(model, device), data.read()
+    estimator = _load(model, device)
 
     from .report.build import report
 
     about: Any = {"title": f"{model.resolve().name} on {data.path.name}", "command": context.obj}
     with progress_bars():
-        result = report(estimator, frame, out, label, random_state=seed, **about)
+        result = report(estimator, data.open(), out, label, random_state=seed, **about)
     say(result)
 
 
@@ -192,7 +190,7 @@ def encode(
 ) -> None:
     """Write each row's latent code, or its responsibilities."""
     check_output(out)
-    emit(_by_row(_load(model, device).transform, data.read(), keep, "Encoding"), out)
+    _by_row(_load(model, device).transform, data, keep, "Encoding", out)
 
 
 @app.command()
@@ -212,8 +210,9 @@ def score(
     check_output(out)
     estimator = _load(model, device)
     if reference:
-        estimator.calibrate(replace(data, path=reference).read())
-    emit(_by_row(estimator.row_scores, data.read(), keep, "Scoring"), out)
+        with progress_bars():
+            estimator.calibrate(replace(data, path=reference).open())
+    _by_row(estimator.row_scores, data, keep, "Scoring", out)
 
 
 @app.command()
@@ -223,7 +222,7 @@ def explain(
 ) -> None:
     """Write how much each cell adds to its row's strangeness."""
     check_output(out)
-    emit(_by_row(_load(model, device).explain, data.read(), keep, "Explaining"), out)
+    _by_row(_load(model, device).explain, data, keep, "Explaining", out)
 
 
 @app.command()
@@ -238,15 +237,13 @@ def impute(
     device: Device = "cpu",
 ) -> None:
     """Write the table with its blanks filled."""
-    import pandas as pd
-
     check_output(out)
-    estimator, frame = _load(model, device), data.read()
+    estimator = _load(model, device)
     if draws is None:
-        emit(_by_row(estimator.impute, frame, None, "Filling"), out)
+        _by_row(estimator.impute, data, None, "Filling", out)
     else:
-        tables = pd.concat(dict(enumerate(estimator.impute(frame, draws), 1)), names=["draw"])
-        emit(tables.reset_index("draw", allow_duplicates=True), out)
+        with _bars_beside(out):
+            emit(estimator._filled_blocks(data.open(), draws), out)
 
 
 @app.command()
@@ -267,7 +264,7 @@ def sample(
     estimator = _load(model, device)
     names = {str(name): name for name in estimator.schema_.names}
     fixed = {names.get(k, k): value for k, value in pairs(given, "--given", "sex=female").items()}
-    emit(as_frame(estimator.sample(rows, fixed or None, seed)), out)
+    emit([as_frame(estimator.sample(rows, fixed or None, seed))], out)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -288,12 +285,12 @@ def _analyze(context: Context, out: Path, columns: Columns, data: Data, **argume
     # A budget counts from the start of the program, and its imports take some seconds.
     with time_limit(0.95 * (arguments.get("budget") or math.inf) - EXIT_SECONDS), progress_bars():
         check_target(out, "analysis")
-        types, frame = columns.types(), data.read()
+        types, source = columns.types(), data.open()
 
         from .analyze import analyze
 
         about: Any = {"title": data.path.name, "command": context.obj, "column_types": types}
-        result = analyze(frame, out, **columns.selection(frame), **about, **arguments)
+        result = analyze(source, out, **columns.selection(source.head), **about, **arguments)
     say(result)
 
 
@@ -314,18 +311,33 @@ def _load(model: Path, device: str) -> Any:
 
 
 def _by_row(
-    compute: Callable[[Any], Any], frame: "pd.DataFrame", keep: str | None, label: str
-) -> "pd.DataFrame":
-    """The kept columns beside what `compute` makes of each row, a block of rows at a time."""
+    compute: Callable[[Any], Any], data: Data, keep: str | None, label: str, out: Path | None
+) -> None:
+    """Write the kept columns beside what `compute` makes of each row."""
     import pandas as pd
 
     from ..inference.progress import track
     from .split import find_columns
 
-    kept = frame[find_columns(frame, listed(keep, frame))]
-    size = max(1000, len(frame) // 100)
+    def answer(rows: pd.DataFrame) -> pd.DataFrame:
+        found = compute(rows)
+        own = rows[kept].rename(columns=lambda name: f"{name} (kept)" if name in found else name)
+        return pd.concat([own, found], axis=1) if keep else found
+
     with progress_bars():
-        starts = track(range(0, len(frame), size), label)
-        found = pd.concat([compute(frame.iloc[start : start + size]) for start in starts])
-    kept = kept.rename(columns=lambda name: f"{name} (kept)" if name in found else name)
-    return pd.concat([kept, found], axis=1) if keep else found
+        source = data.open()
+        kept = find_columns(source.head, listed(keep, source.head))
+        if source.small:  # nothing is written unless every row has its answer
+            table, size = source.read(), max(1000, source.n_rows // 100)
+            starts = track(range(0, len(table), size), label)
+            table = pd.concat([answer(table.iloc[start : start + size]) for start in starts])
+    if source.small:
+        emit([table], out)
+    else:
+        with _bars_beside(out):
+            emit(map(answer, track(source, label, source.n_blocks)), out)
+
+
+def _bars_beside(out: Path | None) -> AbstractContextManager[None]:
+    """Bars would be drawn over rows that go to the same terminal."""
+    return nullcontext() if out is None and sys.stdout.isatty() else progress_bars()

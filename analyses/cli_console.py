@@ -56,12 +56,12 @@ def check_output(out: Path | None) -> None:
             )
 
 
-def emit(table: Any, out: Path | None) -> None:
-    """Write a table to a file, or to standard output."""
-    from .tables.write import write_csv
+def emit(blocks: Iterable[Any], out: Path | None) -> None:
+    """Write the blocks of a table to a file, or to standard output."""
+    from .tables.write import write_blocks
 
     with _standard_output():
-        write_csv(table, out or sys.stdout)
+        write_blocks(blocks, out or sys.stdout)
 
 
 def say(text: object) -> None:

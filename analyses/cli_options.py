@@ -24,7 +24,9 @@ def _option(help: str, metavar: str, *flags: str) -> Any:
 
 Model = Annotated[Path, Argument(metavar="MODEL", help="The folder of a saved model.")]
 Folder = Annotated[Path, _option("The folder to write.", "DIR")]
-File = Annotated[Path | None, _option("A new CSV file, instead of standard output.", "FILE")]
+File = Annotated[
+    Path | None, _option("A new CSV or Parquet file, instead of standard output.", "FILE")
+]
 Label = Annotated[str | None, _option("A column that colours plots and is never fitted.", "COL")]
 Keep = Annotated[str | None, _option("Columns to copy to the output, such as an ID.", "A,B")]
 Seed = Annotated[int, Option(help="One seed gives one result.", metavar="N")]
@@ -57,9 +59,6 @@ class Data:
         str | None, _option("A workbook's sheet: a name, or a place from 0.", "NAME")
     ] = None
     key: Annotated[str | None, _option("The array to take from an npz file.", "NAME")] = None
-
-    def read(self) -> "pd.DataFrame":
-        return self.open().read()
 
     def open(self) -> "Source":
         from .tables.sources import open_table

@@ -19,6 +19,7 @@ from .estimators.vae import VAE, guide_settings
 from .guide_study import COVERAGE, Bench, Study, pooled
 from .guide_verdict import Verdict, on_fitted, on_guides
 from .tables.frames import as_frame
+from .tables.samples import in_memory
 
 USUAL_GUIDES = ("mean-field", "full-rank", "flow")
 FITTED = "as fitted"  # the guide that the model came with
@@ -84,6 +85,7 @@ def compare_guides(
     named = named_guides(guides)
     for guide in named.values():
         vae._swapped(guide)  # a guide of the wrong shape is refused before any is trained
+    train, test = in_memory(train, vae.seed_), in_memory(test, vae.seed_)
     held = _sample(as_frame(test), vae, max_rows)
     bench = Bench(vae, held, reference, whole(draws, "draws", FEWEST_DRAWS))
     seeds = [vae.seed_ + 100 * repeat for repeat in range(whole(repeats, "repeats"))]

@@ -20,6 +20,7 @@ from .families import BASELINE, FAMILIES, new_estimator
 from .ranking import ModelComparison, rank
 from .split import choose_columns, find_types
 from .tables.frames import as_frame, is_unnamed
+from .tables.samples import in_memory
 from .tables.schema import Schema
 
 Models = Sequence[str] | Mapping[str, Any]
@@ -44,7 +45,8 @@ def compare_models(
     group  a column whose rows stay together on one side of the split
     time   a column by which the latest rows are held out
     """
-    estimators, frame = named_estimators(models), as_frame(test)
+    estimators, seed = named_estimators(models), seed_from(random_state)
+    frame = as_frame(in_memory(test, seed))
     fitted = [hasattr(model, "schema_") for model in estimators.values()]
     if any(fitted) and not all(fitted):
         raise InputError("Some of these models are fitted and some are not; give one kind.")
@@ -60,7 +62,7 @@ def compare_models(
         plain = frame.reset_index(drop=True)
         found = ranking_of([(estimators, plain)], choose_columns(plain, group=group).group)
         return replace(found, rows=found.rows.set_axis(frame.index))
-    seed, frame = seed_from(random_state), frame.reset_index(drop=True)
+    frame = frame.reset_index(drop=True)
     chosen = choose_columns(frame, group=group, time=time)
     split, estimators = chosen.split(seed), with_baseline(estimators)
     folds = [

@@ -1,6 +1,7 @@
 """What a fitted model says of a table: filled blanks, strange rows, and new rows."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from os import PathLike
 from typing import Any, Self
 
 import numpy as np
@@ -11,11 +12,17 @@ from torch import Tensor
 
 from ...inference.hidden_cells import hide
 from ...inference.isolation import isolated
+from ...inference.jobs import mixed
+from ...inference.progress import track
 from ...ppl_models.data import Batch
 from ...ppl_models.errors import InputError, whole
 from ..tables.fill import fill_blanks, solve_dependences
 from ..tables.frames import as_frame
+from ..tables.samples import in_memory
+from ..tables.sources import as_source
+from ..tables.write import check_file, write_blocks
 from .base import Estimator, like, seed_from
+from .streaming import by_blocks
 
 BROKEN = 1e4  # added for a cell that breaks a constant or a dependence, or holds a new category
 
@@ -42,6 +49,7 @@ class Answers(Estimator):
         total = self._per_row(self._cell_surprise, batch).sum(1).double()
         return (total / batch.observed.double().mean(1)).nan_to_num().numpy()
 
+    @by_blocks
     def _hidden_errors(self, X: Any) -> np.ndarray:
         """Each row's mean error on the cells that `hide` takes from it; NaN for a blank row."""
         batch = self.to_batch(X)
@@ -50,12 +58,45 @@ class Answers(Estimator):
         errors = self._cell_errors(self._per_row(self._best_cells, shown), hidden)
         return (errors.sum(1) / hidden.observed.sum(1)).numpy()
 
-    def impute(self, X: Any, draws: int | None = None) -> Any:
+    def impute(
+        self, X: Any, draws: int | None = None, out: str | PathLike[str] | None = None
+    ) -> Any:
         """The table with its blanks filled by best values, or a list of `draws` plausible tables.
 
-        Observed cells, other columns and the order of rows come back untouched.
+        Observed cells, other columns and the order of rows come back untouched. With `out`, they
+        go to that new CSV or Parquet file a block at a time, and a first column numbers the draws.
         """
         check_is_fitted(self)
+        if out is not None:
+            check_file(out)
+            return write_blocks(self._filled_blocks(X, draws), out)
+        if draws is None:
+            return self._best_filled(X)
+        source = None if isinstance(X, np.memmap) else as_source(X)
+        return self._filled(X if source is None else source.read(), draws, self.seed_)
+
+    @by_blocks
+    def _best_filled(self, X: Any) -> Any:
+        return self._filled(X, None, self.seed_)[0]
+
+    def _filled_blocks(self, X: Any, draws: int | None) -> Iterator[pd.DataFrame]:
+        """The filled table, or one drawn table after another. Each is a pass over a large source."""
+        source, count = as_source(X), whole(1 if draws is None else draws, "draws")
+        if source is None or source.small:
+            frame = as_frame(X) if source is None else source.read()
+            found: Iterable[Any] = enumerate(self._filled(frame, draws, self.seed_))
+        else:  # with one seed, every block would get the same noise
+            found = (
+                (draw, *self._filled(block, draws and 1, mixed(self.seed_, draw, block.index[0])))
+                for draw in range(count)
+                for block in track(source, "Filling", source.n_blocks)
+            )
+        for draw, table in found:
+            if draws is not None:
+                table.insert(0, "draw", draw + 1, allow_duplicates=True)
+            yield table
+
+    def _filled(self, X: Any, draws: int | None, seed: int) -> list[Any]:
         frame = solve_dependences(self.schema_, as_frame(X))
         batch = self.to_batch(frame)
         chosen = ~batch.observed.all(1)
@@ -63,11 +104,11 @@ class Answers(Estimator):
         if chosen.any() and draws is None:
             filled[chosen, 0] = self._per_row(self._best_cells, batch.take(chosen))
         elif chosen.any():
-            filled[chosen] = self._completions(batch.take(chosen), filled.shape[1], self.seed_)
+            filled[chosen] = self._completions(batch.take(chosen), filled.shape[1], seed)
         tables = [fill_blanks(self.schema_, frame, v, draws is not None) for v in filled.unbind(1)]
         if not isinstance(X, pd.DataFrame | pd.Series):
             tables = [self.schema_.to_array(table) for table in tables]
-        return tables[0] if draws is None else tables
+        return tables
 
     def sample(self, n: int = 1, given: Any = None, random_state: Any = None) -> Any:
         """Draw `n` new rows, with the table's columns and types.
@@ -87,6 +128,7 @@ class Answers(Estimator):
             rows = fill_blanks(self.schema_, frame, cells, drawn=True, retype=True)
         return rows if self.schema_.named else self.schema_.to_array(rows)
 
+    @by_blocks
     def anomaly_score(self, X: Any) -> Any:
         """How strange each row is; higher is stranger. Blanks alone do not raise it."""
         check_is_fitted(self)
@@ -97,6 +139,7 @@ class Answers(Estimator):
         scores = self._surprise(frame, evidence) + BROKEN * broken
         return np.where(np.isnan(scores), np.inf, scores)  # only a vast cell overflows
 
+    @by_blocks
     def explain(self, X: Any) -> Any:
         """For each cell, the nats by which its row would be likelier with the expected value there.
 
@@ -114,9 +157,11 @@ class Answers(Estimator):
 
     def calibrate(self, X: Any) -> Self:
         """Remember how ordinary rows score, for `tail_probability`. They must be held out."""
-        self.calibration_ = np.sort(np.asarray(self.anomaly_score(X)))
+        check_is_fitted(self)
+        self.calibration_ = np.sort(np.asarray(self.anomaly_score(in_memory(X, self.seed_))))
         return self
 
+    @by_blocks
     def tail_probability(self, X: Any) -> Any:
         """The chance that an ordinary row is at least as strange.
 
@@ -124,6 +169,7 @@ class Answers(Estimator):
         """
         return like(X, self._tail(np.asarray(self.anomaly_score(X))), "tail_probability")
 
+    @by_blocks
     def row_scores(self, X: Any) -> pd.DataFrame:
         """Every score that this model gives a row, as one table."""
         frame = as_frame(X)

@@ -16,6 +16,7 @@ from ...ppl_models.errors import InputError, whole
 from ..tables.frames import as_frame
 from .answers import Answers
 from .base import like
+from .streaming import by_blocks
 
 COMPLETIONS = 16
 MOST_LEFT_OUT = 100  # columns; among more, one cell hardly moves its row's posterior
@@ -73,10 +74,12 @@ class DensityEstimator(Answers):
         numbers = [standard and feature.kind == "continuous" for feature in self.schema_.features]
         return (cells[:, numbers].double().square() - 1).sum(1).relu().numpy()
 
+    @by_blocks
     def score_samples(self, X: Any) -> Any:
         """log p(x) for each row, with blank cells marginalised."""
         return self._in_own_units(self._log_evidence, X, "log_evidence")
 
+    @by_blocks
     def elbo(self, X: Any) -> Any:
         """The evidence lower bound of each row."""
         return self._in_own_units(self._elbo, X, "elbo")
@@ -99,6 +102,7 @@ class DensityEstimator(Answers):
         shares = batch.values.unique(dim=0, return_counts=True)[1].double() / batch.n_rows
         return self.cross_entropy(X) - float(torch.special.entr(shares).sum())
 
+    @by_blocks
     def diagnose(self, X: Any, draws: int = 1000) -> pd.DataFrame:
         """For each row, the ELBO in its three readings and how well the guide covers p(z | x).
 

@@ -26,6 +26,7 @@ from ...ppl_models.story import Model
 from .base import ColumnTypes, like
 from .density import DensityEstimator
 from .sized import SizedAnswers
+from .streaming import by_blocks
 
 ISOTROPIC = {"diagonal": False, "isotropic": True}
 SELECTION = ["n_components", "n_parameters", "bic"]
@@ -55,6 +56,7 @@ class FactorModel(SizedAnswers, DensityEstimator):
         self.n_components, self.noise, self.rotation = n_components, noise, rotation
         self.column_types, self.random_state, self.device = column_types, random_state, device
 
+    @by_blocks
     def transform(self, X: Any) -> Any:
         """Encode: the mean of p(z | x) for each row. Without factors it has no columns."""
         codes = np.asarray(super().transform(X) if self.n_components_ else self.to_batch(X).values)

@@ -32,6 +32,7 @@ from ...ppl_models.story import Posterior
 from .base import ColumnTypes, like
 from .density import DensityEstimator
 from .networks import NetworkEstimator, auto, part, start_encoders, starting_rows, trainable
+from .streaming import by_blocks
 
 ELBO_DRAWS = 64
 REFINED = "+refined"
@@ -113,6 +114,7 @@ class VAE(NetworkEstimator, DensityEstimator):
         return self.prior == "mixture"
 
     @available_if(_clusters)
+    @by_blocks
     def predict_proba(self, X: Any) -> Any:
         """Under a mixture prior, the probability of each cluster: E_q p(cluster | z)."""
 
@@ -125,6 +127,7 @@ class VAE(NetworkEstimator, DensityEstimator):
         return like(X, self._per_row(shares, self.to_batch(X)).numpy(), range(self.n_clusters))
 
     @available_if(_clusters)
+    @by_blocks
     def predict(self, X: Any) -> Any:
         """Under a mixture prior, each row's likeliest cluster."""
         return like(X, np.asarray(self.predict_proba(X)).argmax(1), "cluster")

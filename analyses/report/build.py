@@ -24,8 +24,7 @@ from ..families import family_of
 from ..journal import Journal
 from ..split import find_labels
 from ..tables.folders import check_target, replacing
-from ..tables.frames import as_frame
-from ..tables.read import read_table
+from ..tables.samples import Sample
 from ..tables.write import write_csv
 from . import checks, clusters, fits, guides, inputs, latents, relations, strange
 from .blocks import Block, Finding, Section, Table
@@ -104,10 +103,10 @@ def report(
     check_is_fitted(model)
     check_target(out, "report")
     seed, name = seed_from(random_state), family_of(model)
-    frame = read_table(test) if isinstance(test, str | PathLike) else as_frame(test)
-    frame = frame.reset_index(drop=True)
+    sample = Sample.of(test, seed)
+    frame = sample.frame
     model.to_batch(frame)  # rows that the model cannot take are a mistake, not a failed section
-    labels = find_labels(frame, label)
+    labels = find_labels(frame, sample.labels(label))
     labelled = "" if label is None else f", label={'labels' if np.ndim(label) else repr(label)}"
     subject = Subject(
         title=title or type(model).__name__,
@@ -116,6 +115,7 @@ def report(
         data_sha256=digest(frame),
         models={name: model},
         test=frame,
+        taken=sample,
         labels=labels,
         guides=guides,
         seed=seed,

@@ -30,7 +30,7 @@ def about_data(facts: dict[str, Any], image_shape: Sequence[int] | None) -> Iter
     if facts["set_aside"]:
         text += f" Set aside: {_some(list(facts['set_aside']))}."
     yield Finding(text)
-    if facts["held_out_rows"] == facts["training_rows"]:
+    if facts["training_rows"] == facts["held_out_rows"] + facts["table_rows"] - facts["used_rows"]:
         yield Finding(
             "These may be the very rows that the model was fitted to, since there are just as "
             "many. If so, they are not held out, and every score flatters it.",

@@ -19,6 +19,8 @@ LIBRARIES = ("statenc", "torch", "pyro-ppl", "numpy", "pandas", "arviz-plots")
 def data(subject: Subject) -> Iterator[Block]:
     schema, facts = subject.schema, data_facts(subject)
     columns = _columns(subject)
+    if subject.taken.note:
+        yield Finding(subject.taken.note)
     yield from findings.about_data(facts, schema.image_shape)
     yield (
         f"Types, scales and parameters were learnt from {facts['training_rows']:,} training rows. "
@@ -63,6 +65,8 @@ def data(subject: Subject) -> Iterator[Block]:
 def data_facts(subject: Subject) -> dict[str, Any]:
     schema = subject.schema
     return {
+        "table_rows": subject.taken.n_rows,
+        "used_rows": len(subject.taken.frame),
         "training_rows": round(schema.n_rows),
         "held_out_rows": len(subject.test),
         "scored_rows": len(subject.scored),
@@ -88,13 +92,16 @@ def next_steps(subject: Subject) -> Iterator[Block]:
         subject.leader,
         not any(step.startswith("Refit") for step in [*skipped, *subject.journal.errors]),
     )
-    folder = "models/recommended, refitted to all rows" if refitted else f"models/{leader}"
+    rows = "the whole sample" if subject.taken.note else "all rows"
+    folder = f"models/recommended, refitted to {rows}" if refitted else f"models/{leader}"
     if leader == BASELINE:
         yield Finding("No model beats independent columns, so these rows show no structure to use.")
     else:
         yield Finding(
             f"Use {leader}, the simplest of the best-scoring models. It is saved as {folder}."
         )
+    if subject.taken.note:
+        yield "To fit a model to every row of the table, use statenc fit."
     yield "These commands encode rows, fill their blanks, score them and draw new ones:"
     model = folder.partition(",")[0]
     yield Code(
@@ -109,7 +116,8 @@ def reproduce(subject: Subject) -> Iterator[Block]:
     yield Code(subject.command)
     used = ", ".join(f"{name} {number}" for name, number in facts["versions"].items())
     yield f"The seed was {subject.seed}, and the versions were {used}."
-    yield "The table's names and cells, as read, have this SHA-256:"
+    whose = "sample" if subject.taken.note else "table"
+    yield f"The {whose}'s names and cells, as read, have this SHA-256:"
     yield Code(subject.data_sha256)
     yield (
         "The numbers on this page are also in tables/ and summary.json. posterior.nc holds the "

@@ -19,6 +19,7 @@ from ..estimators.mixture import GaussianMixture
 from ..journal import Journal
 from ..ranking import ModelComparison
 from ..split import Split
+from ..tables.samples import Sample
 from ..tables.schema import Schema
 
 # Costly measurements use a random sample of the held-out rows. Each section states its size.
@@ -39,6 +40,7 @@ class Subject:
     data_sha256: str
     models: dict[str, Answers]
     test: pd.DataFrame
+    taken: Sample  # of the table that was given; `test` and `train` are among its rows
     train: pd.DataFrame | None = None
     split: Split | None = None
     other_folds: Sequence[tuple[dict[str, Any], pd.DataFrame]] = ()  # fits, and their held-out rows
@@ -85,7 +87,11 @@ class Subject:
         """None if no model gives log p(x), or if scoring failed."""
         if self.densities or len(self.models) > 1:
             with self.journal.step("Scoring the models", 0.5):
-                groups = None if self.split is None else pd.Series(self.split.groups)
+                groups = (
+                    None
+                    if self.split is None
+                    else pd.Series(self.split.groups, self.taken.frame.index)
+                )
                 return ranking_of([(self.models, self.scored), *self.other_folds], groups)
         return None
 

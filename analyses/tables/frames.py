@@ -20,6 +20,8 @@ def as_frame(X: Any) -> pd.DataFrame:
     An array's columns are named 0, 1, ... Images get one such column per pixel, and their shape
     goes in `attrs["image_shape"]`.
     """
+    if hasattr(X, "n_blocks"):
+        raise InputError(f"This needs rows in memory, not a {X!r}; give its head or read().")
     if isinstance(X, pd.Series):
         X = X.to_frame()
     elif hasattr(X, "to_pandas"):  # Arrow and Polars tables

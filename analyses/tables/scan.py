@@ -10,6 +10,7 @@ import pandas as pd
 from ...inference.progress import track
 from . import dependence, limits
 from .census import Census
+from .samples import uniform_sample
 from .schema import Schema
 from .sources import Source
 
@@ -36,7 +37,7 @@ def scan(source: Source, infer: Callable[[pd.DataFrame, Any], Schema]) -> Scan:
         table = source.read()
         return Scan(infer(table, None), table, len(table))
     census = Census(source)
-    rows = sample = take_rows(source, uniform_rows(source.n_rows, size, 0), census.add)
+    rows = sample = uniform_sample(source, size, 0, census.add)
     schema, checked = infer(rows, census), set()
     while (relations := _relations(schema)) - checked:
         checked |= relations
@@ -45,22 +46,6 @@ def scan(source: Source, infer: Callable[[pd.DataFrame, Any], Schema]) -> Scan:
         rows = pd.concat([rows, witnesses])
         schema = infer(rows, census)
     return Scan(schema, sample, source.n_rows)
-
-
-def uniform_rows(n_rows: int, size: int, seed: int) -> np.ndarray:
-    return np.sort(np.random.default_rng(seed).choice(n_rows, size, replace=False, shuffle=False))
-
-
-def take_rows(
-    source: Source, rows: np.ndarray, visit: Callable[[pd.DataFrame], object] = len
-) -> pd.DataFrame:
-    """The rows with these sorted numbers. `visit` sees every block on the way."""
-    taken = []
-    for block in track(source, "Reading", source.n_blocks):
-        visit(block)
-        first, last = rows.searchsorted([block.index.start, block.index.stop])
-        taken.append(block.take(rows[first:last] - block.index.start))
-    return pd.concat(taken)
 
 
 def _relations(schema: Schema) -> set[tuple[Any, ...]]:

@@ -43,10 +43,11 @@ class Reader(Protocol):
 class Source:
     """A table as blocks of bounded size, indexed by row number. Each loop reads it afresh."""
 
-    name: str
+    name: str  # the path as it was given, if there is one
     reader: Reader
     columns: list[Name]
     markers: dict[Name, list[str]]
+    widened: dict[Name, Any]  # whole numbers and truth values that a marker blanks in some row
 
     def __iter__(self) -> Iterator[pd.DataFrame]:
         return self.blocks()
@@ -114,7 +115,10 @@ class Source:
         with reading(self.name):
             for block in _evened(self.reader.frames(start, stop, self.columns, size), size):
                 index = pd.RangeIndex(start, start := start + len(block))
-                yield without_markers(as_frame(block), markers).set_axis(index)
+                block = without_markers(as_frame(block), markers).set_axis(index)
+                for name in block.columns.intersection(list(self.widened)):
+                    block[name] = block[name].astype(self.widened[name])
+                yield block
         if start != stop:
             raise InputError(f"{self.name} changed while it was being read; run this again.")
 
@@ -167,7 +171,12 @@ def as_source(X: Any) -> Source | None:
 def _source(name: str, reader: Reader, options: Options) -> Source:
     if not (reader.n_rows and reader.names):
         raise InputError(f"{name} is empty; give a file with rows of data.")
-    return Source(name, reader, reader.names, options.markers(reader.names))
+    markers, widened = options.markers(reader.names), {}
+    source = Source(name, reader, reader.names, {}, {})
+    if narrow := [n for n in markers if source.head[n].dtype.kind in "biu"]:
+        for block in replace(source, markers=markers).select(narrow):
+            widened |= block.dtypes[block.isna().any()].to_dict()
+    return replace(source, markers=markers, widened=widened)
 
 
 def _evened(frames: Iterable[pd.DataFrame], size: int) -> Iterator[pd.DataFrame]:

@@ -9,11 +9,13 @@ from statenc import FactorModel, GaussianMixture
 from statenc.analyses.report import checks, relations
 from statenc.analyses.report.blocks import Finding
 from statenc.analyses.report.subject import Subject
+from statenc.analyses.tables.samples import Sample
 
 
 def warnings_about(model, x):
     table = pd.DataFrame(x).add_prefix("c")
-    subject = Subject("", "", "", {"model": model.fit(table[:2000])}, table[2000:])
+    models = {"model": model.fit(table[:2000])}
+    subject = Subject("", "", "", models, table[2000:], Sample(table, len(table)))
     # Each check states its findings before it draws anything.
     blocks = [*until_prose(checks.predictive(subject)), *relations.relations(subject)]
     return " ".join(b.text for b in blocks if isinstance(b, Finding) and b.warning)

@@ -80,6 +80,12 @@ def test_files_of_a_folder_share_types_and_must_share_columns(tmp_path):
         open_table(tmp_path)
 
 
+def test_a_late_marker_changes_the_type_of_every_block(tmp_path):
+    pd.DataFrame({"x": [*range(3000), -9], "y": 1}).to_parquet(file := tmp_path / "t.parquet")
+    expected = pd.DataFrame({"x": [*range(3000), np.nan], "y": 1})
+    assert_streams(open_table(file, na_values=-9), expected)
+
+
 @pytest.mark.parametrize("order", "CF")
 def test_images_stream_from_a_file_or_a_map(tmp_path, order):
     images = np.random.default_rng(0).integers(256, size=(200, 4, 5), dtype="uint8")

@@ -69,7 +69,7 @@ def test_a_file_is_compressed_as_its_name_says(tmp_path, penguins, suffix, magic
     assert_frame_equal(read_table(path), penguins)
 
 
-@pytest.mark.parametrize("name", ["table.xlsx", "table.parquet", "table.csv.zst"])
+@pytest.mark.parametrize("name", ["table.xlsx", "table.npy", "table.csv.zst"])
 def test_csv_is_not_written_under_the_name_of_another_format(tmp_path, penguins, name):
     with pytest.raises(InputError, match=r"end the name in \.csv"):
         write_csv(penguins, tmp_path / name)

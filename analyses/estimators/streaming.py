@@ -1,0 +1,33 @@
+"""Methods that answer row by row also take rows that stay on disk."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, TypeVar, cast
+
+import numpy as np
+import pandas as pd
+
+from ...inference.progress import track
+from ..tables.sources import as_source
+
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+
+def by_blocks(method: Method) -> Method:
+    """Let `X` be a path, a `Source` or a memory map. Only the answers are held in memory."""
+
+    @wraps(method)
+    def streamed(self: Any, X: Any, *args: Any, **kwargs: Any) -> Any:
+        source, mapped = as_source(X), isinstance(X, np.memmap)
+        if source is None or source.small:
+            return method(self, X if source is None or mapped else source.read(), *args, **kwargs)
+        answers = []
+        for block in track(source, "Reading", source.n_blocks):
+            # An array in gives an array out.
+            rows = np.asarray(X[block.index.start : block.index.stop]) if mapped else block
+            answers.append(method(self, rows, *args, **kwargs))
+        if isinstance(answers[0], np.ndarray):
+            return np.concatenate(answers)
+        return pd.concat(answers, ignore_index=True)
+
+    return cast(Method, streamed)

@@ -1,0 +1,74 @@
+"""Rows in memory that stand for a table of any size."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ...inference.progress import track
+from ...ppl_models.errors import InputError
+from . import limits
+from .frames import as_frame
+from .sources import Source, as_source
+
+
+@dataclass(frozen=True)
+class Sample:
+    frame: pd.DataFrame  # indexed by position in the table
+    n_rows: int  # of the table
+
+    @classmethod
+    def of(cls, X: Any, seed: int) -> "Sample":
+        """Every row, unless they lie on disk and are too many; then a uniform sample."""
+        source = as_source(X)
+        if source is None or source.small:
+            frame = as_frame(X) if source is None else source.read()
+            return cls(frame.reset_index(drop=True), len(frame))
+        size = min(limits.SAMPLE_ROWS, source.rows_in(limits.SMALL_BYTES), source.n_rows)
+        return cls(uniform_sample(source, size, seed), source.n_rows)
+
+    @property
+    def note(self) -> str:
+        """What a reader of the results must be told, if anything."""
+        if len(self.frame) == self.n_rows:
+            return ""
+        return (
+            f"The table is large, so these results are from a random {len(self.frame):,} "
+            f"of its {self.n_rows:,} rows."
+        )
+
+    def labels(self, label: Any) -> Any:
+        """Of a label that is one value for each row of the table, those of the sample."""
+        if not self.note or np.ndim(label) == 0:
+            return label
+        if np.shape(label) != (self.n_rows,):
+            raise InputError(
+                f"label has shape {np.shape(label)}, but there are {self.n_rows} rows; "
+                "give one value for each row, or the name of a column."
+            )
+        return pd.Series(label).iloc[self.frame.index]
+
+
+def in_memory(X: Any, seed: int) -> Any:
+    """Rows on disk as a DataFrame, with a warning if it is a sample. Others are left as they are."""
+    if (source := as_source(X)) is None:
+        return X
+    if (sample := Sample.of(source, seed)).note:
+        warnings.warn(sample.note, stacklevel=3)
+    return sample.frame
+
+
+def uniform_sample(
+    source: Source, size: int, seed: int, visit: Callable[[pd.DataFrame], object] = len
+) -> pd.DataFrame:
+    """Rows at random, in the table's order. `visit` sees every block on the way."""
+    rows = np.sort(np.random.default_rng(seed).choice(source.n_rows, size, False, shuffle=False))
+    taken = []
+    for block in track(source, "Reading", source.n_blocks):
+        visit(block)
+        first, last = rows.searchsorted([block.index.start, block.index.stop])
+        taken.append(block.take(rows[first:last] - block.index.start))
+    return pd.concat(taken)
