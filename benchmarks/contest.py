@@ -5,6 +5,7 @@ The scripts import libraries inside each contender, so that its memory and threa
 """
 
 import argparse
+import faulthandler
 import multiprocessing
 import os
 import resource
@@ -12,10 +13,12 @@ import signal
 import time
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 
 import numpy as np
 
 OURS = "statenc"
+HUNG = 600  # seconds, after which a contender's process ends with a traceback
 THREADS = os.environ.setdefault("OMP_NUM_THREADS", str(len(os.sched_getaffinity(0))))
 
 
@@ -35,7 +38,8 @@ def parser(doc, rows, peers=()):
 
 def fresh(job, *arguments):
     """Call `job` in a new process. One from a fork server does not inherit our peak memory."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as pool:
+    watchdog = partial(faulthandler.dump_traceback_later, HUNG, exit=True)
+    with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver"), watchdog) as pool:
         return pool.submit(job, *arguments).result()
 
 

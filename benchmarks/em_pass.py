@@ -14,12 +14,14 @@ Log-likelihoods are in nats per training row. Times are medians with their range
 repeated until it has had `--seconds`, so a slow one may run only once.
 """
 
+import os
 import warnings
 from functools import partial
 
 import numpy as np
 from contest import (
     OURS,
+    THREADS,
     Stopped,
     against_fastest,
     fresh,
@@ -141,6 +143,8 @@ def mean(scores):
 
 def passes(name, n, d, k, seconds):
     """For each kind of cluster: ms for a pass and for a short fit, the likelihood and memory."""
+    if d >= 128:  # here gmmx deadlocks in JAX's pool of two threads; the cores stay the same
+        os.environ["PJRT_NPROC"] = str(max(4, int(THREADS)))
     cast, fit, score = CONTENDERS[name]()
     found = {}
     for kind in DISTANCES:
