@@ -86,9 +86,10 @@ class Run:
             return False
         first, second, third = self.history[-3:]
         before, gain = second - first, third - second
-        if third - self.history[-5:][0] >= tol:
-            return False
-        return gain <= 1e-6 * tol or gain * before < tol * (before - gain)
+        if abs(gain) <= 1e-6 * tol:  # a fixed point
+            return True
+        recent = third - self.history[-5:][0]
+        return recent < tol and (gain < 0 or gain * before < tol * (before - gain))
 
 
 def enumerate_labels(model: Mixture, batch: Batch, use: Callable[[Labels], Any]) -> Iterator[Any]:

@@ -6,9 +6,12 @@ import torch
 from scipy.cluster import hierarchy
 from torch import Tensor
 
+from .merging import merged
+
 LLOYD_STEPS = 6
 TREE_ROWS = 1000  # that a hierarchy, or a set of axes, is worked out from
-AXES = 64
+AXES, MERGING_AXES = 64, 16
+CELLS = 3  # for each component, before merging
 
 
 class Partitions:
@@ -33,6 +36,15 @@ class Partitions:
                 rows = torch.multinomial(self.weights.expand(plain, -1), k)
                 found.append(nearest(view, view[rows]))
         return torch.cat(found)
+
+    def gathered(self, k: int, n: int) -> Tensor:
+        """`n` partitions, each from cutting the rows into many cells and merging those.
+
+        Given rows enough for the cells, it finds small and uneven groups that k-means passes over.
+        """
+        narrow = self.points.shape[1] <= MERGING_AXES
+        view = self.points if narrow else self._views[1][:, :MERGING_AXES]
+        return merged(view, self.weights, k_means(view, self.weights, CELLS * k, n), k)
 
     def grown(self, shares: Tensor, n: int) -> Tensor:
         """`n` partitions with one more component than `shares`, each from splitting one."""

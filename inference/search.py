@@ -17,6 +17,7 @@ from .progress import seconds_left
 from .starts import labelled, points
 
 ROUGH_PASSES, ROUGH_TOL = 32, 1e-4
+PROBES = 8  # neighbours
 OVERHEAD = 8e5  # the work of handling one piece of rows, however small
 
 
@@ -59,24 +60,28 @@ class Search:
             return torch.ones_like(self.rows.batch.counts)[None, None]
         return self.rows.partitions.varied(self.k, n)
 
-    def improved(self, run: Run, budget: float, patience: int, passes: int, tol: float) -> Run:
+    def improved(
+        self, run: Run, budget: float, patience: int, passes: int, tol: float, probe: bool = False
+    ) -> Run:
         """Race a fit's neighbours and move to a better one, until `patience` rounds find none.
 
-        While there is no sound fit, fresh starts take the place of neighbours.
+        While there is no sound fit, fresh starts take the place of neighbours. With `probe`, the
+        rounds are few and small until one shows that there are better optima to be found.
         """
         limit, stalled = self.rows.spent + budget, 0
-        n = self.affordable(budget / 2 / patience, 0, 32)
-        while self.k > 1 and stalled < patience and self.rows.spent < limit and (n or run.flaw):
-            if seconds_left() < 0:
+        most, least = self.affordable(budget / 2 / patience, 0, 32), tol if probe else ROUGH_TOL
+        while self.k > 1 and stalled < patience - probe and self.rows.spent < limit:
+            if seconds_left() < 0 or not (most or run.flaw):
                 break
+            n = min(most, PROBES) if probe else most
             if run.flaw:
                 shares = self.fresh(max(n, 9))
             else:
                 shares = self.rows.partitions.moved(self.shares(run), n)
             rival = self.best(shares, passes, tol)
             gain = rival.log_likelihood - run.log_likelihood
-            better = not rival.flaw and (bool(run.flaw) or gain > ROUGH_TOL)
-            run, stalled = (rival, 0) if better else (run, stalled + 1)
+            better = not rival.flaw and (bool(run.flaw) or gain > least)
+            run, stalled, probe = (rival, 0, False) if better else (run, stalled + 1, probe)
         return run
 
     def affordable(self, budget: float, least: int, most: int) -> int:

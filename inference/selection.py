@@ -52,7 +52,7 @@ class Trial:
 
     @classmethod
     def restored(cls, state: dict[str, Any]) -> "Trial":
-        return cls(**state | {"run": state["run"] and Run.restored(state["run"])})
+        return replace(cls(**state), run=state["run"] and Run.restored(state["run"]))
 
     def state(self) -> dict[str, Any]:
         return vars(replace(self, search=None)) | {"run": self.run and vars(self.run)}
@@ -125,6 +125,11 @@ class Sweep:
     def _alone(self) -> bool:
         return self.counts is not None and len(self.covariances) == len(self.counts) == 1
 
+    @property
+    def _probing(self) -> bool:
+        """On a subsample only the lie of the optima counts; their last digits are its noise."""
+        return self._alone and not self._whole
+
     @cached_property
     def _held(self) -> Rows:
         """The rows that are in memory."""
@@ -133,9 +138,9 @@ class Sweep:
     @cached_property
     def _sample(self) -> Rows:
         k, d = max(self.counts or [USUAL]), self.batch.values.shape[1]
-        size = 10_000 if self._alone else 4000 if d <= 256 else 1500
+        size = 4000 if d <= 256 or self._alone else 1500
         size = max(size, 10 * min(STRUCTURES[name].rows_in_all(k, d) for name in self.covariances))
-        if self.start or not self.sampled or self.batch.n_rows <= size:
+        if self.start or not self.sampled or self.batch.n_rows <= size * (1 + 1.5 * self._alone):
             return self._held
         return Rows(subsample(self.batch, size), self.build(self.covariances[0], 1))
 
@@ -203,6 +208,8 @@ class Sweep:
     def _starts(self, search: Search, name: str, leading: bool) -> Tensor:
         """The best partitions of other structures, splits of a smaller fit, and fresh ones."""
         k, sound = search.k, [trial for trial in self._ranked() if not trial.flaw]
+        if self._probing and 1 < k <= MOST and not self.n_init:
+            return torch.cat([self._sample.partitions.gathered(k, 3), search.fresh(3)])
         if self._alone or k == 1:
             return search.fresh(self.n_init or search.affordable(BUDGET / 4, 6, 48))
         n = search.affordable(BUDGET / (40 if leading else 200), 2, 24 if leading else 8)
@@ -232,7 +239,8 @@ class Sweep:
         if self.start or trial.search is None or trial.run is None:
             return trial
         budget, patience = (BUDGET, 3) if self._alone else (BUDGET / 10, 1)
-        run = trial.search.improved(trial.run, budget, patience, *self._effort(trial.search.model))
+        effort = self._effort(trial.search.model)
+        run = trial.search.improved(trial.run, budget, patience, *effort, self._probing)
         better = self._scored(trial, trial.search.model, run)
         return better if better.score <= trial.score else trial
 
@@ -253,7 +261,7 @@ class Sweep:
     def _effort(self, model: Mixture) -> tuple[int, float]:
         """The passes and the tolerance of a race among starts."""
         passes = self._passes(model, self._sample)
-        if self._alone:
+        if self._alone and not self._probing:
             return min(passes, 4 * ROUGH_PASSES), self.tol and max(self.tol, ROUGH_TOL / 10)
         return min(passes, ROUGH_PASSES), max(self.tol, 10 * ROUGH_TOL)
 
