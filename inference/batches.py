@@ -65,8 +65,9 @@ def hold_out(data: Dataset, share: float, most: int) -> tuple[Dataset, Batch | N
         return data, None
     if data.whole:
         order = torch.randperm(data.n_rows)
-        rest, held = data.sample.take(order[wanted:]), data.sample.take(order[:wanted])
-        return Dataset.of(rest, data.job), held
+        return Dataset.of(data.sample.take(order[wanted:]), data.job), data.sample.take(
+            order[:wanted]
+        )
 
     # Parts are random samples, so the first few can give all of this rank's quota.
     quota, seed = math.ceil(wanted * sum(data.sizes) / data.n_rows), int(torch.randint(2**31, ()))

@@ -122,7 +122,7 @@ def train(
     allowed, share = max(seconds_left(), 1e-9), 0.0
 
     for check in track(range(taken // between, math.ceil(recipe.steps / between)), "Training"):
-        losses = []
+        losses: list[Tensor] = []
         while taken < min((check + 1) * between, recipe.steps) and share < 1:
             # Under a time limit, the clock may run the schedule faster than the steps do.
             clock = 1 - seconds_left() / allowed if allowed < math.inf else 0

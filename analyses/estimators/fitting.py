@@ -108,7 +108,7 @@ class Fitting:
                 raise InputError(
                     f"The ranks differ in their {name}; give each the same table and settings."
                 )
-        self.team.first(lambda: self.checkpoint and self.checkpoint.agree(facts))
+        self.team.first(lambda: self.checkpoint.agree(facts) if self.checkpoint else None)
 
     def _agree_on(self, sample: Batch, *digests: int) -> None:
         if self.compares:

@@ -50,7 +50,7 @@ class Spool:
             ) from error
         self.digest = zlib.crc32(cells.data, self.digest)
         entry = self._blocks[:, 1].sum(), len(cells), self._random.integers(self._parts)
-        self._blocks = np.vstack([self._blocks, entry])
+        self._blocks = np.vstack([self._blocks, np.array(entry)])
 
     @property
     def sizes(self) -> list[int]:
@@ -62,7 +62,7 @@ class Spool:
         values = torch.empty(rows.sum(), self.columns, dtype=self.dtype)
         for start, piece in zip(starts, np.split(values.numpy(), rows.cumsum()), strict=False):
             self._file.seek(start * width)
-            self._file.readinto(piece)
+            self._file.readinto(piece.data)
         if not masked:
             return Batch(values)
         seen = ~values.isnan()
