@@ -23,7 +23,8 @@ def start_linear(model: Model, guide: nn.Module, batch: Batch) -> None:
     if not isinstance(guide, Guide):
         return
     blocks, inputs = decoder.blocks, guide.encoder.inputs
-    encoding, decoding = guide.encoder.network, decoder.network
+    encoding: Any = guide.encoder.network
+    decoding = decoder.network
     outputs = torch.arange(sum(blocks.outputs), device=blocks.order.device).split(blocks.outputs)
     found = blocks.each(blocks.order.split(blocks.columns), outputs)
     gaussians = [block for block in found if isinstance(block[0], FixedGaussian)]

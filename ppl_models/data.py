@@ -58,7 +58,7 @@ class Batch(NamedTuple):
         def pick(part: Any) -> Any:  # `index_select` is several times as fast as indexing
             return part.index_select(0, rows.to(part.device)) if listed else part[rows]  # type: ignore[union-attr]
 
-        return Batch(*(part if part is None else pick(part) for part in self))
+        return Batch._make(part if part is None else pick(part) for part in self)
 
     def chunks(self, size: int) -> Iterator["Batch"]:
         return (self.take(slice(start, start + size)) for start in range(0, self.n_rows, size))

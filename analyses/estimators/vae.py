@@ -15,7 +15,7 @@ from ...inference.em import race, settle
 from ...inference.isolation import isolated
 from ...inference.log_weights import log_mean_exp, row_elbo, row_terms
 from ...inference.noise import RowNoise
-from ...inference.objectives import OBJECTIVES, Elbo
+from ...inference.objectives import OBJECTIVES, Elbo, Iwae
 from ...inference.refine import refine
 from ...inference.starts import clustered, subsample
 from ...inference.svi import Phase
@@ -62,7 +62,7 @@ class VAE(NetworkEstimator, DensityEstimator):
         objective: Any = "elbo",
         draws: int | str = "auto",
         beta: float = 1.0,
-        warm_up: float = 0.0,
+        warm_up: float | str = "auto",
         free_bits: float = 0.0,
         score_draws: int = 1000,
         schedule: str = "joint",
@@ -185,7 +185,10 @@ class VAE(NetworkEstimator, DensityEstimator):
 
     def _objective(self) -> Elbo:
         new = part(OBJECTIVES, self.objective, "objective")
-        return new(auto(self.draws, None), self.beta, self.warm_up, self.free_bits)
+        # A deep network on images switches most latents off before it has learnt to use them.
+        deep = self.schema_.image_shape is not None and len(self.hidden_) > 1
+        usual = 0.3 if deep and isinstance(self.guide, str) and new is not Iwae else 0.0
+        return new(auto(self.draws, None), self.beta, auto(self.warm_up, usual), self.free_bits)
 
     def _likelihoods(self) -> Likelihoods:
         fixed = partial(FixedGaussian, sd=number(self.noise, "noise", positive=True))

@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.metrics import adjusted_rand_score
 
@@ -115,3 +116,17 @@ def test_columns_align_by_name_and_samples_are_shuffled(case, cases):
     assert_array_equal(fit.predict(reordered), fit.predict(table))
     first = fit.predict(fit.sample(10_000).head(1000))
     assert_allclose(np.bincount(first) / 1000, right["weights"], atol=0.05)
+
+
+def test_a_large_table_gives_up_its_small_clusters_on_any_number_of_threads():
+    rng = np.random.default_rng(0)
+    centres = 12 * np.array([[0, 0], [1, 0], [0, 1], [1, 1], [0.5, 0.5], [2, 0.5]])
+    labels = rng.choice(6, 60_000, p=[0.5, 0.3, 0.15, 0.04, 0.005, 0.005])
+    x, fits, before = centres[labels] + rng.normal(size=(60_000, 2)), [], torch.get_num_threads()
+    for threads in (1, 2):
+        torch.set_num_threads(threads)
+        fits.append(GaussianMixture(6, "full", random_state=0).fit(x))
+        assert torch.get_num_threads() == threads
+    torch.set_num_threads(before)
+    assert np.array_equal(fits[0].means_, fits[1].means_)
+    assert np.linalg.norm(fits[0].means_ - centres[:, None], axis=-1).min(1).max() < 0.3

@@ -6,6 +6,7 @@ import pytest
 import torch
 from numpy.testing import assert_allclose
 from sklearn.datasets import load_digits, make_blobs
+from sklearn.decomposition import PCA
 from sklearn.metrics import adjusted_rand_score
 
 from oracles.latents import curved_rows, linear_rows, quadrature_evidence
@@ -74,3 +75,25 @@ def test_iwae_raises_the_evidence_and_reports_the_plain_elbo():
     assert iwae.score(x) > plain.score(x) - 0.05
     assert iwae.score(x) - iwae.elbo(x).mean() > plain.score(x) - plain.elbo(x).mean()
     assert iwae.history_.query("kept").train.item() == pytest.approx(iwae.elbo(x).mean(), abs=0.4)
+
+
+def test_training_sees_augmented_rows():
+    x = np.random.default_rng(0).normal(size=(400, 2))
+    vae = VAE(1, hidden=(), max_epochs=100, augment=lambda rows: rows + 3, random_state=0).fit(x)
+    assert vae.sample(2000).mean() == pytest.approx(3, abs=0.3)
+    with pytest.raises(InputError, match="augment must be"):
+        VAE(augment=lambda rows: rows[0]).fit(x)
+
+
+def test_the_activation_is_used_and_saved(tmp_path):
+    x = np.random.default_rng(0).normal(size=(50, 3))
+    VAE(1, activation="tanh", max_epochs=1).fit(x).save(tmp_path / "vae")
+    kinds = {type(module) for module in load(tmp_path / "vae").guide_.modules()}
+    assert torch.nn.Tanh in kinds and torch.nn.SiLU not in kinds
+
+
+def test_a_plain_perceptron_starts_near_probabilistic_pca():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(500, 2)) @ rng.normal(size=(2, 12)) + 0.5 * rng.normal(size=(500, 12))
+    vae = VAE(2, hidden=[64], network="mlp", max_epochs=1, random_state=0).fit(x)
+    assert vae.score(x) > PCA(2).fit(x).score(x) - 1.5  # independent columns are 7 nats behind

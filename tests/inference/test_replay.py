@@ -1,4 +1,5 @@
 import itertools
+import shutil
 
 import numpy as np
 import pytest
@@ -99,4 +100,41 @@ def test_layers_that_write_in_place_are_replayed_faithfully():
         assert not torch.equal(before, network[1].running_mean)
         torch.manual_seed(seed)
         assert_close(found, step(x))
+    assert replay.eager_because is None
+
+
+def noisy_step(weight):
+    def step(x):
+        with torch.enable_grad():
+            loss = ((x + torch.randn_like(x)) @ weight).tanh().square().sum()
+            return torch.autograd.grad(loss, weight)
+
+    return step
+
+
+@pytest.mark.parametrize("compiler", ["working", "missing"])
+def test_a_long_run_is_compiled_if_it_can_be_and_gives_the_same(compiler, monkeypatch):
+    from torch._inductor import config
+
+    if compiler == "missing":
+        monkeypatch.setattr(config.cpp, "cxx", ("no-such-compiler",))
+    elif not shutil.which("g++"):
+        pytest.skip("needs a C++ compiler")
+    weight = torch.randn(3, 2 if compiler == "working" else 5, requires_grad=True)
+    replay = Replay(step := noisy_step(weight), planned=10**9)
+    for seed in range(7):
+        x = torch.randn(4, 3)
+        torch.manual_seed(seed)
+        found = replay(x)
+        torch.manual_seed(seed)
+        assert_close(found, step(x))
+        weight.data -= 0.1 * found[0]
+    (runner,) = replay.recordings.values()
+    assert replay.eager_because is None
+    assert ("_compiled" in runner.__qualname__) == (compiler == "working")
+
+
+def test_a_literal_is_new_at_every_call():
+    replay = Replay(lambda x: (torch.tensor([1.0, 2.0]).add_(x),))
+    assert [replay(torch.ones(2))[0].tolist() for _ in range(7)] == [[2, 3]] * 7
     assert replay.eager_because is None
