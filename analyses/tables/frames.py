@@ -20,8 +20,6 @@ def as_frame(X: Any) -> pd.DataFrame:
     An array's columns are named 0, 1, ... Images get one such column per pixel, and their shape
     goes in `attrs["image_shape"]`.
     """
-    if hasattr(X, "n_blocks"):
-        raise InputError(f"This needs rows in memory, not a {X!r}; give its head or read().")
     if isinstance(X, pd.Series):
         X = X.to_frame()
     elif hasattr(X, "to_pandas"):  # Arrow and Polars tables
@@ -59,6 +57,8 @@ def is_unnamed(columns: pd.Index) -> bool:
 def _as_array(X: Any) -> np.ndarray:
     if isinstance(X, str | PathLike):
         raise InputError(f"{str(X)!r} is a path, not a table; open it with statenc.read_table.")
+    if hasattr(X, "n_blocks"):  # a `Source`, whose module builds on this one
+        raise InputError(f"This needs rows in memory, not a {X!r}; give its head or read().")
     if issparse(X):
         check_bytes(8 * prod(X.shape), f"A sparse matrix of shape {X.shape}")
         return np.asarray(X.toarray())

@@ -13,7 +13,7 @@ STREAM = "stream it with statenc.open_table"
 
 # These count 8 bytes for each cell. Read them as `limits.NAME`, so that a change takes effect.
 SMALL_BYTES = 2**28  # a table up to this size is held in memory
-BLOCK_BYTES = 2**25  # of a larger one, this much at a time
+BLOCK_BYTES = 2**24  # of a larger one, this much at a time
 SAMPLE_BYTES = 2**25  # of the rows that stand for it
 SAMPLE_ROWS = 200_000
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -15,7 +16,10 @@ from pyarrow.parquet import ParquetFile
 from ...ppl_models.errors import InputError
 from . import limits
 from .align import some
+from .cells import as_text
 from .columns import Name
+from .damage import reading
+from .dates import looks_like_dates, parse_dates
 from .frames import with_plain_names
 
 SUFFIXES = (".parquet", ".pq")
@@ -76,10 +80,13 @@ class Part:
 
 
 class Parquet:
-    """Folders named key=value give their files a column of that value."""
+    """Folders named key=value give their files a column of that value.
 
-    def __init__(self, path: Path) -> None:
-        self.name = path.name
+    With `dayfirst`, text that spells dates is read as dates, since a block may not show the order.
+    """
+
+    def __init__(self, path: Path, dayfirst: bool | None) -> None:
+        self.name, self.dayfirst = path.name, dayfirst
         self.parts = [Part.of(file) for file in (_files(path) if path.is_dir() else [path])]
         self.schema = _shared_schema(self.parts)
         self.n_rows = sum(sum(part.groups) for part in self.parts)
@@ -110,6 +117,8 @@ class Parquet:
                 frame = self._frame(table, place, row)[list(names)]
                 for name, dtype in dtypes.items():
                     frame[name] = _as_type(frame[name], dtype)
+                for name in self._dated.intersection(names):
+                    frame[name] = parse_dates(as_text(frame[name]), self.dayfirst)
                 yield frame
             start, stop = start - sum(part.groups), stop - sum(part.groups)
 
@@ -119,7 +128,8 @@ class Parquet:
             [span] = self.parts[place].schema.pandas_metadata["index_columns"]
             numbers = span["start"] + span["step"] * np.arange(row, row + len(frame))
             frame.index = pd.Index(numbers, name=span["name"])
-        frame = with_plain_names(frame.reset_index(drop=not any(frame.index.names)))
+        news = any(name and name not in frame for name in frame.index.names)
+        frame = with_plain_names(frame.reset_index(drop=not news))
         for key, values in self.keys.items():
             frame[key] = values.array.take(np.full(len(frame), place))
         return frame
@@ -145,13 +155,26 @@ class Parquet:
                     found[name] = object if dtype.kind == "b" else float
         return found
 
+    @cached_property
+    def _dated(self) -> set[Name]:
+        found = set()
+        for name, field in self.fields.items() if self.dayfirst is not None else []:
+            if self.schema.field(field).type in (pa.string(), pa.large_string()):
+                filled = (cells.drop_null() for cells in self._column(field, self.parts))
+                first = next(filter(len, filled), None)
+                if first is not None and looks_like_dates(as_text(first.to_pandas())):
+                    found.add(name)
+        return found
+
     def _column(self, field: Any, parts: list[Part]) -> Iterator[pa.Array]:
         return (batch[field] for part in parts for _, batch in part.batches([field], 2**18))
 
 
-def _opened(file: Path) -> ParquetFile:
+@contextmanager
+def _opened(file: Path) -> Iterator[ParquetFile]:
     # An open file, so that Arrow cannot take the user's path for a URL.
-    return ParquetFile(pa.OSFile(str(file)), buffer_size=_BUFFER, pre_buffer=False)
+    with reading(file), pa.OSFile(str(file)) as stream:
+        yield ParquetFile(stream, buffer_size=_BUFFER, pre_buffer=False)
 
 
 def _as_type(cells: pd.Series, dtype: Any) -> pd.Series:
@@ -166,22 +189,30 @@ def _files(folder: Path) -> list[Path]:
         raise InputError(
             f"{folder} is a Delta table, whose files may hold deleted rows; export it as Parquet."
         )
-    files = [
-        file
-        for file in folder.rglob("*")
-        if not any(re.match(r"\.|_[^=]*$", name) for name in file.relative_to(folder).parts)
-        and file.is_file()
-        and (file.suffix.lower() in SUFFIXES or _starts_as_parquet(file))
-    ]
+    files = list(_walk(folder, set()))
     if not files:
         raise InputError(f"{folder} is a folder with no Parquet files; give the path of a file.")
     return sorted(files, key=lambda f: (re.sub(r"\d+", lambda m: m[0].zfill(20), str(f)), f))
 
 
+def _walk(folder: Path, seen: set[Path]) -> Iterator[Path]:
+    """Unlike `rglob`, this follows links and does not pass over what it cannot open."""
+    seen.add(folder.resolve())
+    for path in sorted(folder.iterdir()):
+        if re.match(r"\.|_[^=]*$", path.name):
+            continue
+        if path.is_dir():
+            yield from [] if path.resolve() in seen else _walk(path, seen)
+        elif path.suffix.lower() in SUFFIXES or _starts_as_parquet(path):
+            yield path
+
+
 def _starts_as_parquet(file: Path) -> bool:
     """Hive and Athena write files with no suffix."""
+    if not file.is_file():
+        return False
     with file.open("rb") as stream:
-        return not file.suffix and stream.read(4) == b"PAR1"
+        return stream.read(4) == b"PAR1"
 
 
 def _shared_schema(parts: list[Part]) -> pa.Schema:

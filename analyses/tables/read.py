@@ -1,19 +1,14 @@
 """A file as a DataFrame."""
 
-import zipfile
-import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
-from lzma import LZMAError
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
-import pyarrow as pa
 
 from ...ppl_models.errors import InputError
 from .arrays import read_npy, read_npz
+from .damage import reading
 from .frames import as_frame
 from .grids import excel_grid, text_grid
 from .layout import cut_table, without_totals
@@ -23,7 +18,6 @@ from .spellings import typed_columns, without_markers
 
 EXCEL = (".xlsx", ".xlsm")
 _UNREAD = (".xls", ".ods", ".json", ".jsonl", ".pkl", ".pickle", ".pt", ".h5", ".h5ad", ".mat")
-_DAMAGE = (EOFError, LookupError, LZMAError, MemoryError, OSError, RuntimeError, SyntaxError)
 
 
 def read_table(
@@ -59,7 +53,7 @@ def read_file(file: Path, options: Options) -> pd.DataFrame:
     suffix = file.suffix.lower()
     with reading(file):
         if is_parquet(file):
-            frame = Parquet(file).read()
+            frame = Parquet(file, options.dayfirst).read()
         elif suffix in (".npy", ".npz"):
             frame = read_npy(file) if suffix == ".npy" else read_npz(file, options.key)
         else:
@@ -73,20 +67,6 @@ def read_file(file: Path, options: Options) -> pd.DataFrame:
             typed = typed_columns(cells, markers, options.decimal, usual, options.dayfirst)
             frame = without_totals(pd.DataFrame(typed))
     return without_markers(as_frame(frame), options.markers(frame))
-
-
-@contextmanager
-def reading(path: object) -> Iterator[None]:
-    """Turn whatever a damaged file raises into one sentence."""
-    try:
-        yield
-    except InputError:
-        raise
-    except (*_DAMAGE, ValueError, pa.ArrowException, zipfile.BadZipFile, zlib.error) as error:
-        cause = getattr(error, "strerror", None) or " ".join(str(error).split()).rstrip(".")
-        raise InputError(
-            f"Cannot read {path} ({cause}); check the file, or export it again."
-        ) from error
 
 
 def existing(path: str | PathLike[str]) -> Path:

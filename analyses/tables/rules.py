@@ -130,12 +130,14 @@ class Survey:
             levels = tuple(
                 held.get(k, c) for k, c in rungs.items() if k in held or cells.cat.ordered
             )
-        if len(levels) > (2 if kind == "binary" else MAX_CATEGORIES):
+        if (count := self._distinct(name, len(levels))) > (
+            2 if kind == "binary" else MAX_CATEGORIES
+        ):
             most = (
                 "a binary column has 2" if kind == "binary" else f"the limit is {MAX_CATEGORIES:,}"
             )
             raise InputError(
-                f"Column {name!r} has {self._distinct(name, len(levels)):,} categories, "
+                f"Column {name!r} has {count:,} categories, "
                 f"but {most}; merge some, or give it another type such as 'ignore'."
             )
         column = replace(column, dtype=_category_dtype(cells), levels=levels)

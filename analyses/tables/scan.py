@@ -38,7 +38,7 @@ def scan(source: Source, infer: Callable[[pd.DataFrame, Any], Schema]) -> Scan:
         return Scan(infer(table, None), table, len(table))
     census = Census(source)
     rows = sample = uniform_sample(source, size, 0, census.add)
-    schema, checked = infer(rows, census), set()
+    schema, checked = infer(rows, census), set[tuple[Any, ...]]()
     while (relations := _relations(schema)) - checked:
         checked |= relations
         if (witnesses := _against_relations(schema, source)).empty:

@@ -13,12 +13,13 @@ from ...ppl_models.errors import InputError
 from . import limits
 from .align import some
 from .columns import Name
+from .damage import reading
 from .delimited import Delimited, is_long
 from .frames import as_frame
 from .mapped import Mapped
 from .options import Options
 from .parquet import Parquet, is_parquet
-from .read import EXCEL, existing, read_file, reading
+from .read import EXCEL, existing, read_file
 from .spellings import without_markers
 
 _PROBE_ROWS = 100  # show how much room a row of text takes
@@ -151,7 +152,7 @@ def open_table(path: str | PathLike[str], **options: Any) -> Source:
     file, given = existing(path), Options(**options)
     with reading(file):
         if is_parquet(file):
-            return _source(str(path), Parquet(file), given)
+            return _source(str(path), Parquet(file, given.dayfirst), given)
         if file.suffix.lower() == ".npy" and file.is_file():
             return _source(str(path), Mapped(file), given)
         if file.suffix.lower() not in (*EXCEL, ".npz") and is_long(file):
@@ -171,7 +172,8 @@ def as_source(X: Any) -> Source | None:
 def _source(name: str, reader: Reader, options: Options) -> Source:
     if not (reader.n_rows and reader.names):
         raise InputError(f"{name} is empty; give a file with rows of data.")
-    markers, widened = options.markers(reader.names), {}
+    markers = options.markers(reader.names)
+    widened: dict[Name, Any] = {}
     source = Source(name, reader, reader.names, {}, {})
     if narrow := [n for n in markers if source.head[n].dtype.kind in "biu"]:
         for block in replace(source, markers=markers).select(narrow):

@@ -61,9 +61,14 @@ def test_a_partitioned_folder_is_one_table(tmp_path):
     table = pd.DataFrame({"x": np.arange(24.0), "year": np.arange(24) // 2, "site": "a/b"})
     table.to_parquet(tmp_path, partition_cols=["year", "site"])
     (tmp_path / "_SUCCESS").touch()
+    (tmp_path / "year=11").rename(tmp_path / ".elsewhere")
+    (tmp_path / "year=11").symlink_to(tmp_path / ".elsewhere")
     (tmp_path / ".half.parquet").write_text("not yet")
     assert_frame_equal(read_table(tmp_path), table)
     assert_streams(open_table(tmp_path), table)
+    (tmp_path / "cut.parquet").write_text("PAR1")
+    with pytest.raises(InputError, match=r"Cannot read .*cut\.parquet"):
+        open_table(tmp_path)
 
 
 def test_files_of_a_folder_share_types_and_must_share_columns(tmp_path):
@@ -84,6 +89,14 @@ def test_a_late_marker_changes_the_type_of_every_block(tmp_path):
     pd.DataFrame({"x": [*range(3000), -9], "y": 1}).to_parquet(file := tmp_path / "t.parquet")
     expected = pd.DataFrame({"x": [*range(3000), np.nan], "y": 1})
     assert_streams(open_table(file, na_values=-9), expected)
+
+
+def test_dayfirst_settles_dates_that_parquet_holds_as_text(tmp_path):
+    days = pd.Series(pd.date_range("2024-02-01", periods=20, unit="us").repeat(200))
+    table = pd.DataFrame({"day": days.where(days.index >= 2000), "word": "w"})
+    spelled = table.assign(day=table.day.dt.strftime("%d/%m/%Y"))
+    spelled.to_parquet(file := tmp_path / "t.parquet", row_group_size=500)
+    assert_streams(open_table(file, dayfirst=True), table)
 
 
 @pytest.mark.parametrize("order", "CF")
