@@ -16,7 +16,6 @@ from ..inference.progress import check_time, seconds_left, time_limit
 from ..ppl_models.errors import InputError, number
 from .compare_guides import GuideComparison, compare_guides
 from .compare_models import Models, fit_alike, named_estimators, with_baseline
-from .estimators.base import device_from, seed_from
 from .estimators.density import DensityEstimator
 from .estimators.vae import VAE
 from .families import BASELINE, FAMILIES
@@ -24,6 +23,7 @@ from .journal import Journal
 from .ranking import ModelComparison
 from .report.build import Report, write_report
 from .report.subject import Subject, digest
+from .settings import device_from, seed_from
 from .split import choose_columns, find_types
 from .tables.folders import check_target, replacing
 from .tables.samples import Sample

@@ -16,8 +16,8 @@ from ..inference.progress import check_time, track
 from ..inference.starts import clustered, subsample
 from ..ppl_models.data import Batch
 from ..ppl_models.errors import FitError, InputError, number, whole
-from .estimators.base import seed_from
 from .estimators.mixture import GaussianMixture
+from .settings import seed_from
 
 FRESH_STARTS, MOST_PASSES, TOLERANCE = 3, 300, 1e-5
 

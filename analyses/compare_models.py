@@ -14,10 +14,10 @@ from ..inference.progress import OutOfTime, track
 from ..ppl_models.errors import InputError
 from ..ppl_models.sizes import matrix_columns
 from .estimators.answers import Answers
-from .estimators.base import seed_from
 from .estimators.density import DensityEstimator
 from .families import BASELINE, FAMILIES, new_estimator
 from .ranking import ModelComparison, rank
+from .settings import seed_from
 from .split import choose_columns, find_types
 from .tables.frames import as_frame, is_unnamed
 from .tables.samples import in_memory

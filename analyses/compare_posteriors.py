@@ -22,10 +22,10 @@ from ..inference.progress import track
 from ..inference.psis import FEWEST_DRAWS, RELIABLE, effective_sample_size, pareto_khat
 from ..ppl_models.errors import FitError, InputError, choose, whole
 from .compare_guides import named_guides
-from .estimators.base import seed_from
 from .guide_verdict import Verdict
 from .posterior_tree import tree_of
 from .ranking import listed
+from .settings import seed_from
 
 USUAL_GUIDES = ("mean-field", "full-rank", "flow")
 MOST_RHAT, LEAST_ESS_PER_CHAIN, MOST_DIVERGENT = 1.01, 100, 0.001  # for a reliable reference

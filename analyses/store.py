@@ -9,8 +9,6 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import pandas as pd
 import safetensors.torch
 import torch
 from torch import nn
@@ -18,7 +16,8 @@ from torch.overrides import TorchFunctionMode
 
 from ..inference.isolation import isolated
 from ..ppl_models.errors import InputError
-from .estimators.base import Estimator, device_from
+from .estimators.base import Estimator
+from .settings import device_from, from_json, settings_of, to_json
 from .tables.folders import replacing, verify
 from .tables.schema import Schema
 
@@ -54,7 +53,7 @@ def save(estimator: Estimator, path: str | PathLike[str]) -> None:
         "statenc": version("statenc"),
         "estimator": name,
         "settings": settings_of(estimator),
-        "fitted": {key: _to_json(value) for key, value in fitted.items()},
+        "fitted": {key: to_json(value) for key, value in fitted.items()},
         "schema": estimator.schema_.to_json(),
     }
     state = _pair(estimator).state_dict()
@@ -62,15 +61,6 @@ def save(estimator: Estimator, path: str | PathLike[str]) -> None:
     with replacing(path, "model") as folder:
         (folder / "model.json").write_text(json.dumps(record, indent=1, allow_nan=False))
         (folder / "weights.safetensors").write_bytes(safetensors.torch.save(tensors))
-
-
-def settings_of(estimator: Estimator) -> dict[str, Any]:
-    """The settings as JSON, without the device, which a model is not bound to."""
-    settings = estimator.get_params(deep=False)
-    del settings["device"]
-    if settings["random_state"] is not None:
-        settings["random_state"] = estimator.seed_
-    return {key: _to_json(value) for key, value in settings.items()}
 
 
 def load(path: str | PathLike[str], device: str = "cpu", **own_parts: Any) -> Any:
@@ -125,7 +115,7 @@ def _estimator(record: dict[str, Any], given: dict[str, Any]) -> Estimator:
         if value == {"schema": True}:
             settings[key] = schema
         elif not (isinstance(value, dict) and "own" in value):
-            settings[key] = _from_json(value)
+            settings[key] = from_json(value)
         elif key not in given:
             raise InputError(
                 f"This model was fitted with your own {key}, {value['own']}; "
@@ -135,48 +125,5 @@ def _estimator(record: dict[str, Any], given: dict[str, Any]) -> Estimator:
     estimator = getattr(import_module("..", __package__), name)(**settings | given)
     estimator.schema_ = schema
     for key in (*ALWAYS, *estimator._saved):
-        setattr(estimator, key, _from_json(record["fitted"][key]))
+        setattr(estimator, key, from_json(record["fitted"][key]))
     return estimator
-
-
-def _to_json(value: Any) -> Any:
-    """Plain values stay as they are. Any other becomes an object whose one key names its kind."""
-    match value:
-        case np.generic():
-            return _to_json(value.item())
-        case float() if not math.isfinite(value):
-            return {"float": str(value)}
-        case None | bool() | int() | float() | str():
-            return value
-        case list():
-            return [_to_json(item) for item in value]
-        case tuple():
-            return {"tuple": _to_json(list(value))}
-        case range():
-            return {"range": [value.start, value.stop, value.step]}
-        case dict():
-            return {"dict": [_to_json(list(pair)) for pair in value.items()]}
-        case np.ndarray() | torch.Tensor() | pd.Series():
-            return {"array": _to_json(value.tolist())}
-        case pd.DataFrame():
-            return {"table": _to_json(value.to_dict("list"))}
-        case Schema():
-            return {"schema": True}
-    return {"own": getattr(value, "__name__", type(value).__name__)}
-
-
-def _from_json(value: Any) -> Any:
-    if isinstance(value, list):
-        return [_from_json(item) for item in value]
-    if not isinstance(value, dict):
-        return value
-    ((kind, content),) = value.items()
-    makers: dict[str, Any] = {
-        "float": float,
-        "tuple": tuple,
-        "range": lambda limits: range(*limits),
-        "dict": dict,
-        "array": np.array,
-        "table": pd.DataFrame,
-    }
-    return makers[kind](_from_json(content))

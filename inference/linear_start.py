@@ -12,12 +12,11 @@ from ..ppl_models.likelihoods import FixedGaussian, Gaussian, column_means
 from ..ppl_models.networks import MLP, ShortcutMLP
 from ..ppl_models.story import Model
 
-MOST_ROWS = 5000
 LEAST_NOISE = 0.02  # of the mean variance; a sharper start leaves the first steps no room
 
 
 @torch.no_grad()
-def start_linear(model: Model, guide: nn.Module, batch: Batch) -> None:
+def start_linear(model: Model, guide: nn.Module, rows: Batch) -> None:
     """Set both perceptrons for the Gaussian columns. A pair that has none is left as it is."""
     decoder: Any = model.decoder
     if not isinstance(guide, Guide):
@@ -31,7 +30,6 @@ def start_linear(model: Model, guide: nn.Module, batch: Batch) -> None:
     if not gaussians or not all(type(n) in (MLP, ShortcutMLP) for n in (encoding, decoding)):
         return
     part, columns, means = gaussians[0]
-    rows = batch.take(torch.randperm(batch.n_rows)[:MOST_ROWS])
     chosen = torch.isin(inputs.source, columns).nonzero()[:, 0]
     cells = inputs(rows.values, rows.mask)
     x = cells[:, chosen] / inputs.gain

@@ -15,8 +15,8 @@ from .runners import Step, runner
 class Replay:
     """Calls `step`, from a recording whenever that is safe.
 
-    A step runs eagerly if it reads a tensor's value in Python, makes a shape that depends on the
-    data, changes Python state of its `owners`, or ever disagrees with its recording. The two are
+    A step runs eagerly if it reads a changing value in Python, makes a shape that depends on
+    one, changes Python state of its `owners`, or ever disagrees with its recording. The two are
     compared on calls 2, 4, 8 and so on. `planned` is the number of calls to expect.
     """
 

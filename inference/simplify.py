@@ -26,16 +26,16 @@ def simplify(graph: fx.Graph, values: dict[fx.Node, Any]) -> list[Tensor]:
 
     The `values` of one run show which nodes share their memory.
     """
-    written = {_memory(values[arg]) for node in graph.nodes for arg in _written_by(node)}
+    changed = written(graph, values)
     fixed: set[fx.Node] = set()  # the same tensor at every step, though it may be trained
     constant: set[fx.Node] = set()  # the same numbers at every step
     first: dict[Any, fx.Node] = {}
 
     for node in list(graph.nodes):
         value, sources = values.get(node), node.all_input_nodes
-        if not isinstance(value, Tensor) or _is_random(node):
+        if not isinstance(value, Tensor) or is_random(node):
             continue
-        if not value.numel() or any(_memory(values[n]) in written for n in [node, *sources]):
+        if not value.numel() or any(memory(values[n]) in changed for n in [node, *sources]):
             continue
         operation = getattr(node.target, "overloadpacket", None)
         view = getattr(node.target, "is_view", False)
@@ -48,7 +48,7 @@ def simplify(graph: fx.Graph, values: dict[fx.Node, Any]) -> list[Tensor]:
         elif view and fixed.issuperset(sources):
             fixed.add(node)
 
-        layout = (_memory(value), value.storage_offset(), value.shape, value.stride(), value.dtype)
+        layout = (memory(value), value.storage_offset(), value.shape, value.stride(), value.dtype)
         recipe = (operation and node.target) or node, repr(node.args), repr(node.kwargs)
         same = first.get(layout) or first.get(recipe)
         if operation in NEUTRAL and _is_neutral(node, NEUTRAL[operation], values, constant):
@@ -76,11 +76,16 @@ def simplify(graph: fx.Graph, values: dict[fx.Node, Any]) -> list[Tensor]:
     return held
 
 
-def _memory(value: Any) -> int | None:
+def written(graph: fx.Graph, values: dict[fx.Node, Any]) -> set[int | None]:
+    """The memory that the graph changes in place."""
+    return {memory(values[arg]) for node in graph.nodes for arg in _written_by(node)}
+
+
+def memory(value: Any) -> int | None:
     return value.untyped_storage().data_ptr() if isinstance(value, Tensor) else None
 
 
-def _is_random(node: fx.Node) -> bool:
+def is_random(node: fx.Node) -> bool:
     return torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
 
 

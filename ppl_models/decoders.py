@@ -130,8 +130,12 @@ class Cells(TorchDistribution):
         return self.blocks.join([piece.to(self.outputs) for piece in pieces])
 
     def pooled(self, shares: Tensor) -> Tensor:
-        """`typical` of the mixture of the draws on the first axis, which have these `shares`."""
-        pieces = (part.pooled(cells, shares) for part, cells in self.blocks.each(self.parts))
+        """`typical` of the mixture of the draws on the first axis.
+
+        Their `shares` end in an axis for the columns, or in one of length 1.
+        """
+        each = self.blocks.split(shares) if shares.shape[-1] > 1 else [shares] * len(self.parts)
+        pieces = (part.pooled(*pair) for part, *pair in self.blocks.each(self.parts, each))
         return self.blocks.join([piece.to(self.outputs) for piece in pieces])
 
 

@@ -43,10 +43,10 @@ class Likelihood(nn.Module):
         return cells.mean
 
     def pooled(self, cells: Any, shares: Tensor) -> Tensor:
-        """The typical cell of a mixture of `cells`, whose (draws, rows) have these `shares`."""
+        """The typical cell of a mixture of `cells`, with `shares` of (draws, rows, columns)."""
         if isinstance(cells, dist.Categorical):
-            return (shares[..., None, None] * cells.probs).sum(0).argmax(-1)
-        mean = (shares[..., None] * cells.mean).sum(0)
+            return (shares[..., None] * cells.probs).sum(0).argmax(-1)
+        mean = (shares * cells.mean).sum(0)
         return mean.round() if self.levels else mean
 
 

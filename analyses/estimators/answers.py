@@ -16,12 +16,13 @@ from ...inference.jobs import mixed
 from ...inference.progress import track
 from ...ppl_models.data import Batch
 from ...ppl_models.errors import InputError, whole
+from ..settings import seed_from
 from ..tables.fill import fill_blanks, solve_dependences
 from ..tables.frames import as_frame
 from ..tables.samples import in_memory
 from ..tables.sources import as_source
 from ..tables.write import check_file, write_blocks
-from .base import Estimator, like, seed_from
+from .base import Estimator, like
 from .streaming import by_blocks
 
 BROKEN = 1e4  # added for a cell that breaks a constant or a dependence, or holds a new category
@@ -80,7 +81,7 @@ class Answers(Estimator):
         return self._filled(X, None, self.seed_)[0]
 
     def _filled_blocks(self, X: Any, draws: int | None) -> Iterator[pd.DataFrame]:
-        """The filled table, or one drawn table after another. Each is a pass over a large source."""
+        """The filled table, or one drawn table after another, each a pass over a large source."""
         source, count = as_source(X), whole(1 if draws is None else draws, "draws")
         if source is None or source.small:
             frame = as_frame(X) if source is None else source.read()

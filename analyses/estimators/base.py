@@ -1,6 +1,5 @@
 """What every estimator does with a table. A family adds `_build`, `_fit` and its own members."""
 
-import secrets
 from collections.abc import Callable, Mapping
 from copy import copy
 from itertools import chain
@@ -18,14 +17,14 @@ from ...inference.datasets import Dataset
 from ...inference.isolation import isolated
 from ...inference.progress import Interrupted
 from ...ppl_models.data import Batch
-from ...ppl_models.errors import InputError, whole
+from ...ppl_models.errors import InputError
+from ..checkpoints import Checkpoint
 from ..tables.schema import Schema
+from .fitting import surroundings
 from .streaming import by_blocks
 
 if TYPE_CHECKING:
     from xarray import DataTree
-
-    from ..checkpoints import Checkpoint
 
 ColumnTypes = Mapping[Any, str] | Schema | None  # overrides by column, or a finished typing
 CELLS_PER_CHUNK = 2**20
@@ -87,7 +86,7 @@ class Estimator(TransformerMixin, BaseEstimator):
         y: Any = None,
         sample_weight: Any = None,
         *,
-        checkpoint: "str | PathLike[str] | Checkpoint | None" = None,
+        checkpoint: str | PathLike[str] | Checkpoint | None = None,
         resume: bool = False,
         distributed: bool = False,
     ) -> Self:
@@ -98,8 +97,6 @@ class Estimator(TransformerMixin, BaseEstimator):
         that `torchrun` started share the work, and all must make this call.
         Ctrl-C leaves the estimator fitted with the best so far, and is then raised.
         """
-        from .fitting import surroundings
-
         fitted = copy(self)  # a fit that fails leaves the previous one whole
         fitted.__dict__.pop("calibration_", None)
         with surroundings(fitted, checkpoint, resume, distributed) as fitting:
@@ -229,19 +226,3 @@ def like(X: Any, values: np.ndarray, names: Any) -> Any:
     if values.ndim == 1:
         return pd.Series(values, X.index, name=names)
     return pd.DataFrame(values, X.index, names)
-
-
-def seed_from(random_state: Any) -> int:
-    """A seed from one of scikit-learn's spellings, leaving the global random state alone."""
-    if random_state is None:
-        return secrets.randbits(32)
-    if isinstance(random_state, np.random.RandomState | np.random.Generator):
-        return int.from_bytes(random_state.bytes(4))
-    return whole(random_state, "random_state", least=0) % 2**32
-
-
-def device_from(name: Any) -> torch.device:
-    try:
-        return torch.zeros(1, device=name).device
-    except (AssertionError, ImportError, RuntimeError, TypeError) as error:
-        raise InputError(f"Device {name!r} is not available here; use 'cpu'.") from error

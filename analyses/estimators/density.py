@@ -8,8 +8,9 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from ...inference.conditionals import best_cells, drawn_cells
+from ...inference.conditionals import best_cells, cell_gains, drawn_cells
 from ...inference.log_weights import Readings, measure
+from ...inference.psis import FEWEST_DRAWS
 from ...ppl_models.data import Batch
 from ...ppl_models.decoders import Decoder
 from ...ppl_models.errors import InputError, whole
@@ -19,6 +20,7 @@ from .base import like
 from .streaming import by_blocks
 
 COMPLETIONS = 16
+SUSPECTS = 8  # of a row's cells are left out in earnest, where that takes many draws
 MOST_LEFT_OUT = 100  # columns; among more, one cell hardly moves its row's posterior
 
 
@@ -43,12 +45,19 @@ class DensityEstimator(Answers):
     def _cell_surprise(self, batch: Batch) -> Tensor:
         if batch.values.shape[1] > MOST_LEFT_OUT and isinstance(self.model_.decoder, Decoder):
             return super()._cell_surprise(batch)
-        observed, actual, gains = batch.observed, self._log_evidence(batch), []
-        for cell in torch.eye(observed.shape[1], dtype=torch.bool, device=observed.device):
+        observed, actual = batch.observed, self._log_evidence(batch)
+        columns = torch.arange(observed.shape[1], device=observed.device)
+        gains, turns = torch.zeros_like(observed).to(actual), columns.expand_as(observed)
+        if not self.exact and len(columns) > SUSPECTS:
+            rough = cell_gains(self.model_, self._guide_for(batch), batch, self.seed_)
+            gains = rough.to(actual).nan_to_num(torch.inf)
+            turns = gains.topk(SUSPECTS).indices
+        for turn in turns.T:
+            cell = columns == turn[:, None]
             guess = self._best_cells(Batch(batch.values * ~cell, observed & ~cell))
             mended = Batch(guess.where(cell & observed, batch.values), batch.mask)
-            gains.append(self._log_evidence(mended) - actual)
-        return torch.stack(gains, 1).relu()
+            gains[cell] = self._log_evidence(mended) - actual
+        return gains.relu()
 
     def _surprise(self, frame: pd.DataFrame, evidence: Any) -> np.ndarray:
         """A row with blanks gets the mean over its completions, which are rows like any other."""
@@ -109,7 +118,7 @@ class DensityEstimator(Answers):
         `elbo` = `log_evidence` − `gap` = `reconstruction` − `rate` = `energy` + `entropy`.
         `ess` is the effective number of the draws, and `khat` is Pareto k̂ of their weights.
         """
-        whole(draws, "draws", least=2)
+        whole(draws, "draws", FEWEST_DRAWS)
 
         def readings(chunk: Batch) -> Tensor:
             exact = self._log_evidence(chunk) if self.exact else None

@@ -5,7 +5,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from importlib.metadata import version
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -18,17 +18,19 @@ from ...inference.ranks import Team, joined
 from ...ppl_models.data import Batch
 from ...ppl_models.errors import FitError, InputError
 from ..checkpoints import Checkpoint
-from ..store import settings_of
+from ..settings import device_from, seed_from, settings_of
 from ..tables.frames import as_frame
 from ..tables.scan import scan
 from ..tables.sources import Source, as_source
 from ..tables.spool import Spool
-from .base import Estimator, device_from, seed_from
+
+if TYPE_CHECKING:
+    from .base import Estimator
 
 
 @contextmanager
 def surroundings(
-    estimator: Estimator, checkpoint: Any, resume: bool, distributed: bool
+    estimator: "Estimator", checkpoint: Any, resume: bool, distributed: bool
 ) -> Iterator["Fitting"]:
     if resume and checkpoint is None:
         raise InputError("resume=True needs the checkpoint to resume from; give checkpoint=path.")
@@ -49,7 +51,7 @@ class Fitting:
 
     def __init__(
         self,
-        estimator: Estimator,
+        estimator: "Estimator",
         team: Team,
         checkpoint: Checkpoint | None,
         resume: bool,

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from typing import Any, ClassVar, TypeVar
 
 import pandas as pd
@@ -11,7 +12,7 @@ from torch import Tensor, nn
 from ...inference.batches import Shuffled, hold_out
 from ...inference.datasets import Dataset
 from ...inference.hidden_cells import with_random_blanks
-from ...inference.isolation import threads_for
+from ...inference.isolation import threads, threads_for
 from ...inference.linear_start import start_linear
 from ...inference.objectives import Elbo
 from ...inference.optimiser import layer_paces
@@ -29,7 +30,7 @@ from .sized import SizedAnswers
 
 Part = TypeVar("Part")
 MOST_VALIDATION_ROWS = 2000
-WATCHED_ROWS = 500  # of the training rows, for the history
+FIRST_ROWS, WATCHED_ROWS = 5000, 500  # of the training rows: to start from, and for the history
 
 
 class NetworkEstimator(SizedAnswers):
@@ -149,9 +150,10 @@ class NetworkEstimator(SizedAnswers):
         widths = hidden if isinstance(hidden, list | tuple) else [hidden]
         self.hidden_ = [whole(width, "Each width in hidden") for width in widths]
         self.blank_flags_ = self._wants_flags(data)
-        self._build()
-        self.model_.decoder.start(first := starting_rows(data.sample))
-        start_encoders(self.guide_, first)
+        with _threads_to_start(data):
+            self._build()
+            self.model_.decoder.start(first := self._augmented(starting_rows(data.sample)))
+            start_encoders(self.guide_, first)
         self._train(self._phases(), self._objective(), data)
 
     def _augmented(self, rows: Batch) -> Batch:
@@ -188,14 +190,16 @@ class NetworkEstimator(SizedAnswers):
         if not is_auto(self.max_epochs):
             steps = whole(self.max_epochs, "max_epochs") * batches.per_epoch
 
-        if not frozen and steps < 10 * data.n_rows:  # a few rows fare better from a slow start
-            start_linear(model, guide, rows)
-        if not frozen:
-            self._start_prior(rows)
+        with _threads_to_start(data):
+            first = self._augmented(rows.take(torch.randperm(rows.n_rows)[:FIRST_ROWS]))
+            if not frozen and steps < 10 * data.n_rows:  # a few rows fare better from a slow start
+                start_linear(model, guide, first)
+            if not frozen:
+                self._start_prior(first)
         learning = nn.ModuleList([guide] if frozen else [model, guide])
 
-        watched, blanks = rows.take(torch.randperm(rows.n_rows)[:WATCHED_ROWS]), self._blanks()
-        watched, held = self._augmented(watched), held and self._augmented(held)
+        watched, held = first.take(slice(WATCHED_ROWS)), held and self._augmented(held)
+        blanks = self._blanks()
 
         def loss(done: Tensor, *parts: Any) -> Tensor:
             rows = self._augmented(Batch(*parts))
@@ -249,6 +253,10 @@ def start_encoders(guide: nn.Module, batch: Batch) -> None:
     for module in guide.modules():
         if isinstance(module, Inputs):
             module.start(batch)
+
+
+def _threads_to_start(data: Dataset) -> AbstractContextManager[None]:
+    return threads(2 * data.sample.values.numel())
 
 
 def _refuse_non_binary(numbers: pd.DataFrame) -> None:

@@ -17,7 +17,7 @@ from ...inference.log_weights import log_mean_exp, row_elbo, row_terms
 from ...inference.noise import RowNoise
 from ...inference.objectives import OBJECTIVES, Elbo, Iwae
 from ...inference.refine import refine
-from ...inference.starts import clustered, subsample
+from ...inference.starts import clustered
 from ...inference.svi import Phase
 from ...ppl_models.data import Batch
 from ...ppl_models.decoders import Likelihoods
@@ -107,7 +107,9 @@ class VAE(NetworkEstimator, DensityEstimator):
         other = deepcopy(self).set_params(**guide_settings(guide))
         other.seed_ = self.seed_ if seed is None else seed
         with isolated(other.seed_):
+            other.model_.cpu()  # where a new guide is tried
             other.guide_ = other._new_guide(other._new_encoder).to(self.device).eval()
+        other.model_.to(self.device)
         return other
 
     def _clusters(self) -> bool:
@@ -148,7 +150,7 @@ class VAE(NetworkEstimator, DensityEstimator):
     def _start_prior(self, rows: Batch) -> None:
         """Fit a mixture prior by EM to draws from the encoder."""
         if isinstance(prior := self.model_.prior, LearnedMixture):
-            rows, mixture = subsample(rows, 5000), prior.mixture.double()
+            mixture = prior.mixture.double()
             codes = Batch(self.guide_.posterior(rows.values, rows.mask).sample().double())
             settle(mixture, race(mixture, clustered(mixture, codes, 8), [codes], 30, 1e-3))
             mixture.float()

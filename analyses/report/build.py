@@ -19,9 +19,9 @@ from ...ppl_models.errors import InputError
 from ..compare_guides import GuideComparison
 from ..datatree import packed
 from ..estimators.answers import Answers
-from ..estimators.base import seed_from
 from ..families import family_of
 from ..journal import Journal
+from ..settings import seed_from
 from ..split import find_labels
 from ..tables.folders import check_target, replacing
 from ..tables.samples import Sample

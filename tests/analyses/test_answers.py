@@ -143,3 +143,14 @@ def test_a_date_counts_its_error_in_days():
     table = pd.DataFrame({"when": pd.Timestamp("2024-01-01") + pd.to_timedelta(days, "D")})
     errors = GaussianMixture(1).fit(table).reconstruction_error(table)
     assert_allclose(errors, np.square(days - days.mean()), atol=1e-6)
+
+
+def test_explain_covers_every_cell_of_a_wide_row():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(2005, 2)) @ rng.normal(size=(2, 20)) + 0.5 * rng.normal(size=(2005, 20))
+    vae, rows = VAE(2, hidden=(), max_epochs=30, random_state=0).fit(x[5:]), x[:5]
+    rows[:, 7] += 3
+    drawn = vae.sample(100_000, random_state=0)
+    precision = np.linalg.inv(np.cov(drawn.T))
+    expected = np.square((rows - drawn.mean(0)) @ precision) / precision.diagonal() / 2
+    assert_allclose(vae.explain(rows), expected, rtol=0.1, atol=0.2)

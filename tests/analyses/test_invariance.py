@@ -56,7 +56,7 @@ def assert_same_fit(name, found):
     if name in ("mixture", "factor"):
         assert_allclose(found, reference(name), atol=0.01)
     else:
-        means = [reference(name, seed).mean() for seed in range(4)]
+        means = [reference(name, seed).mean() for seed in range(12)]
         assert found.mean() == pytest.approx(np.mean(means), abs=4 * np.std(means, ddof=1))
 
 

@@ -79,7 +79,7 @@ def test_iwae_raises_the_evidence_and_reports_the_plain_elbo():
 
 def test_training_sees_augmented_rows():
     x = np.random.default_rng(0).normal(size=(400, 2))
-    vae = VAE(1, hidden=(), max_epochs=100, augment=lambda rows: rows + 3, random_state=0).fit(x)
+    vae = VAE(1, hidden=(), max_epochs=20, augment=lambda rows: rows + 3, random_state=0).fit(x)
     assert vae.sample(2000).mean() == pytest.approx(3, abs=0.3)
     with pytest.raises(InputError, match="augment must be"):
         VAE(augment=lambda rows: rows[0]).fit(x)

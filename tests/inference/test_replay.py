@@ -138,3 +138,21 @@ def test_a_literal_is_new_at_every_call():
     replay = Replay(lambda x: (torch.tensor([1.0, 2.0]).add_(x),))
     assert [replay(torch.ones(2))[0].tolist() for _ in range(7)] == [[2, 3]] * 7
     assert replay.eager_because is None
+
+
+def test_a_step_may_look_at_fixed_data_but_not_at_what_it_changes():
+    seen, count = torch.tensor([True, False, True]), torch.zeros(())
+    replay = Replay(lambda x: (x[seen].sum() / int(seen.sum()),))
+    assert [replay(torch.arange(3.0) + i)[0].item() for i in range(7)] == list(range(1, 8))
+    assert replay.eager_because is None
+
+    weight = torch.zeros(1, requires_grad=True)
+    for step in (
+        lambda x: (x * float(count > 9), count.add_(1)),
+        lambda x: (x * float(weight.detach() > 9),),
+        lambda x: (x * float(weight.data > 9),),
+        lambda x: (x * float(torch.empty(1).normal_() > 9),),
+    ):
+        replay = Replay(step)
+        replay(torch.ones(1))
+        assert replay.eager_because
