@@ -53,7 +53,7 @@ class Sample:
 
 
 def in_memory(X: Any, seed: int) -> Any:
-    """Rows on disk as a DataFrame, with a warning if it is a sample. Others are left as they are."""
+    """Rows on disk as a DataFrame, with a warning if it is a sample. Others stay as they are."""
     if (source := as_source(X)) is None:
         return X
     if (sample := Sample.of(source, seed)).note:
