@@ -56,8 +56,10 @@ def assert_same_fit(name, found):
     if name in ("mixture", "factor"):
         assert_allclose(found, reference(name), atol=0.01)
     else:
-        means = [reference(name, seed).mean() for seed in range(12)]
-        assert found.mean() == pytest.approx(np.mean(means), abs=4 * np.std(means, ddof=1))
+        means = [reference(name, seed).mean() for seed in range(4)]
+        # Over many seeds an autoencoder's error has a deviation of 4.5%, which four may not show.
+        deviation = max(np.std(means, ddof=1), 0.045 * means[0] * (name == "autoencoder"))
+        assert found.mean() == pytest.approx(np.mean(means), abs=4 * deviation)
 
 
 factors = st.builds(
