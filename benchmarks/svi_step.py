@@ -1,4 +1,4 @@
-"""One training step of a VAE at equal recipe: Adam at 1e-3, on batches of 128.
+"""One training step of a VAE at equal recipe: Adam on batches of 128. Ours also clips and averages.
 
 small  30-64-4 with Gaussian cells, in a long run, beside Pyro's `SVI` and NumPyro's `scan`. Ours
        runs first with an empty compiler cache, and then again with the cache that this left.
@@ -47,12 +47,8 @@ def problem(size):
 def our_run(size, steps, cache):
     """Steps, ms a step, memory and the ELBO."""
     os.environ["TORCHINDUCTOR_CACHE_DIR"] = os.environ["XDG_CACHE_HOME"] = cache
-    from statenc import VAE
-
     _, hidden, latent = NETWORKS[size]
     recipe = {"batch_size": BATCH, "learning_rate": RATE, "random_state": 0}
-    if "optimizer" in VAE().get_params():
-        recipe["optimizer"] = "adam"
     train, (x, test, weights) = vae_peers.our_trainer(latent, hidden, **recipe), problem(size)
     seconds, vae = timed(train, x, steps // STEPS_AN_EPOCH)
     steps = int(vae.history_.step.iloc[-1])
