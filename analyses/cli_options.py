@@ -136,6 +136,7 @@ class Settings:
     warm_up: Annotated[float | None, _option("vae: share of training that β rises.", "X")] = None
     free_bits: Annotated[float | None, _option("vae: free nats for each latent.", "X")] = None
     network: Annotated[str | None, _option("Networks: mlp, shortcut or conv.", "NAME")] = None
+    activation: Annotated[str | None, _option("Networks: silu, relu, elu or tanh.", "NAME")] = None
     likelihood: Annotated[
         str | None, _option("Networks: such as gaussian or bernoulli.", "NAME")
     ] = None
@@ -213,7 +214,7 @@ def _parts() -> dict[str, Any]:
     from ..inference.objectives import OBJECTIVES
     from ..ppl_models.guides import GUIDES
     from ..ppl_models.likelihoods import LIKELIHOODS
-    from ..ppl_models.networks import NETWORKS
+    from ..ppl_models.networks import ACTIVATIONS, NETWORKS
     from ..ppl_models.point_masses import CORRUPTIONS
     from ..ppl_models.priors import PRIORS
 
@@ -222,6 +223,7 @@ def _parts() -> dict[str, Any]:
         "prior": PRIORS,
         "objective": OBJECTIVES,
         "network": NETWORKS,
+        "activation": ACTIVATIONS,
         "likelihood": LIKELIHOODS,
         "corruption": CORRUPTIONS,
     }
