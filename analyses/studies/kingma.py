@@ -19,6 +19,7 @@ SETTINGS = {
     "Frey faces": {"hidden": (200,), "likelihood": "gaussian-predicted", "max_epochs": 300},
 }
 SIDES = {"MNIST": 16, "Frey faces": 10}  # of the manifolds, in images
+PUBLISHED = "Published as curves only: the bound rises with the latent size, and does not overfit."
 
 
 def manifold(vae: statenc.VAE, side: int) -> np.ndarray:
@@ -60,8 +61,7 @@ def study(folder: Path, quick: bool) -> Result:
                 sheets[name] = manifold(vae, SIDES[name])
     index = pd.MultiIndex.from_tuples(bounds, names=["data", "latent size"])
     table = pd.DataFrame(list(bounds.values()), index, ["train ELBO", "test ELBO"])
-    print("Published as curves only: the bound rises with the latent size, and does not overfit.")
-    return Result(table, picture(sheets))
+    return Result(table, PUBLISHED, picture(sheets))
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ import gzip
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from numpy.testing import assert_allclose
 from scipy.special import xlogy
 from sklearn.datasets import load_digits
@@ -45,6 +46,14 @@ def test_hinton(folder):
     expected = np.square(test - pca.inverse_transform(pca.transform(test))).sum(1).mean()
     assert_allclose(errors["PCA"], expected, rtol=1e-3)
     assert errors["autoencoder"] < test.var(0).sum() / 4
+    assert errors["autoencoder, shifted images"] < test.var(0).sum() / 2
+
+
+def test_a_shift_is_one_pixel_at_most():
+    dots = torch.zeros(200, 5, 5)
+    dots[:, 2, 2] = 1
+    places = hinton.shifted(dots.flatten(1)).view(-1, 5, 5).nonzero()[:, 1:]
+    assert places.unique(dim=0).tolist() == [[1, 2], [2, 1], [2, 2], [2, 3], [3, 2]]
 
 
 def test_vincent(folder):
