@@ -12,6 +12,7 @@ SMALL_GAP, SMALL_SHARE = 0.2, 0.05  # a gap is small below these nats, or this s
 NO_INFORMATION = 0.15  # nats of rate, below which z says nothing of its row
 # Two fits of one guide may differ by these nats, or by this share of the gap.
 SEED_NOISE, SEED_SHARE = 0.03, 0.05
+LUCK = 1 / 3  # of an amortization gap may go with another seed, most of all in a short fit
 
 
 class Verdict(str):
@@ -87,7 +88,8 @@ def on_guides(table: pd.DataFrame, models: bool) -> Iterator[tuple[str, str]]:
     if len(table) < 2:
         return
     best, rest = table.index[0], table.iloc[1:]
-    behind = -rest.difference > (CLEAR * rest.difference_se).clip(lower=_margin(table.gap.iloc[0]))
+    luck = (LUCK * rest.amortization_gap.fillna(0)).clip(lower=_margin(table.gap.iloc[0]))
+    behind = -rest.difference > (CLEAR * rest.difference_se).clip(lower=luck)
     what = "models, each trained with its own guide," if models else "guides"
     if not behind.any():
         yield (
