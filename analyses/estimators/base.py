@@ -1,10 +1,10 @@
 """What every estimator does with a table. A family adds `_build`, `_fit` and its own members."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from copy import copy
 from itertools import chain
 from os import PathLike
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -29,6 +29,21 @@ if TYPE_CHECKING:
 ColumnTypes = Mapping[Any, str] | Schema | None  # overrides by column, or a finished typing
 CELLS_PER_CHUNK = 2**20
 DAY = 86_400  # seconds
+
+
+class Unread(NamedTuple):
+    """Rows that are encoded a chunk at a time, so that the table is never held twice."""
+
+    frame: pd.DataFrame
+    schema: Schema
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.frame)
+
+    def chunks(self, size: int) -> Iterator[Batch]:
+        starts = range(0, self.n_rows, size)
+        return (self.schema.encode(self.frame.iloc[start : start + size]) for start in starts)
 
 
 class Estimator(TransformerMixin, BaseEstimator):
@@ -109,7 +124,7 @@ class Estimator(TransformerMixin, BaseEstimator):
     @by_blocks
     def transform(self, X: Any) -> Any:
         """Encode: the mean of q(z | x) for each row."""
-        codes = self._per_row(self._codes, self.to_batch(X))
+        codes = self._per_row(self._codes, self._unread(X))
         return like(X, codes.numpy(), self.get_feature_names_out())
 
     def inverse_transform(self, X: Any) -> Any:
@@ -142,9 +157,12 @@ class Estimator(TransformerMixin, BaseEstimator):
 
     def to_batch(self, X: Any) -> Batch:
         """The rows of `X` as `model_` and `guide_` take them: `svi.step(*to_batch(X))`."""
+        rows = self._unread(X)
+        return rows.schema.encode(rows.frame).to("cpu", self._dtype)
+
+    def _unread(self, X: Any) -> Unread:
         check_is_fitted(self)
-        frame = self.schema_.align(X, type(self).__name__)
-        return self.schema_.encode(frame).to("cpu", self._dtype)
+        return Unread(self.schema_.align(X, type(self).__name__), self.schema_)
 
     def to_arviz(self, X: Any, draws: int = 100) -> "DataTree":
         """The rows of `X`, draws of their latents, and rows simulated from the prior."""
@@ -192,7 +210,9 @@ class Estimator(TransformerMixin, BaseEstimator):
     def _chunk_rows(self) -> int:
         return max(1, CELLS_PER_CHUNK // max(64, len(self.schema_.features)))
 
-    def _per_row(self, compute: Callable[[Batch], Tensor], batch: Batch, size: int = 0) -> Tensor:
+    def _per_row(
+        self, compute: Callable[[Batch], Tensor], batch: Batch | Unread, size: int = 0
+    ) -> Tensor:
         """Apply `compute` on the model's device, to a bounded number of rows at a time."""
 
         def answer(chunk: Batch) -> Tensor:
@@ -207,7 +227,7 @@ class Estimator(TransformerMixin, BaseEstimator):
             answers = (answer(c.to(self.device, self._dtype)).cpu() for c in batch.chunks(size))
             first = next(answers).numpy()
             # NumPy asks for huge pages, which are several times quicker to fill than torch's.
-            whole = torch.from_numpy(np.empty((batch.n_rows, *first.shape[1:]), first.dtype))
+            whole = torch.from_numpy(np.empty_like(first, shape=(batch.n_rows, *first.shape[1:])))
             for place, part in zip(whole.split(size), chain([first], answers), strict=True):
                 place.copy_(torch.as_tensor(part))
         return whole

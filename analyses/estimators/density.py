@@ -134,5 +134,5 @@ class DensityEstimator(Answers):
 
     def _in_own_units(self, log_density: Any, X: Any, name: str) -> Any:
         frame = as_frame(X)
-        scaled = self._per_row(log_density, self.to_batch(frame)).numpy()
+        scaled = self._per_row(log_density, self._unread(frame)).numpy()
         return like(X, scaled + self.schema_.log_jacobian(frame), name)

@@ -23,7 +23,7 @@ from ...ppl_models.covariances import SPELLINGS, STRUCTURES, structure_name
 from ...ppl_models.data import Batch
 from ...ppl_models.errors import FitError, InputError, choose, whole
 from ...ppl_models.mixture import BayesEncoder, Mixture
-from .base import ColumnTypes, like
+from .base import CELLS_PER_CHUNK, ColumnTypes, Unread, like
 from .density import DensityEstimator
 from .mixture_settings import count, label_shares, several
 from .mixture_units import Units
@@ -107,13 +107,13 @@ class GaussianMixture(SizedAnswers, DensityEstimator):
     @by_blocks
     def predict(self, X: Any) -> Any:
         """The likeliest component of each row, counted from 0, or −1 for noise."""
-        labels = self._per_row(self._codes, self.to_batch(X)).argmax(1)
+        labels = self._per_row(self._codes, self._unread(X)).argmax(1)
         return like(X, labels.where(labels < self.n_components_, -1).numpy(), "component")
 
     @by_blocks
     def predict_proba(self, X: Any) -> Any:
         """The responsibilities p(z = k | x), which are also what `transform` gives."""
-        shares = self._per_row(self._codes, self.to_batch(X))
+        shares = self._per_row(self._codes, self._unread(X))
         return like(X, shares.numpy(), self.get_feature_names_out())
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
@@ -302,11 +302,14 @@ class GaussianMixture(SizedAnswers, DensityEstimator):
         )
         return table.replace([inf, -inf], np.nan)
 
-    def _per_row(self, compute: Callable[[Batch], Tensor], batch: Batch, size: int = 0) -> Tensor:
+    def _per_row(
+        self, compute: Callable[[Batch], Tensor], batch: Batch | Unread, size: int = 0
+    ) -> Tensor:
         if compute not in (self._codes, self._log_evidence):
             return super()._per_row(compute, batch, size)
         with sharing_out(self.device):  # these two cut their rows into pieces themselves
-            return super()._per_row(compute, batch, 8 * self._chunk_rows)
+            width = max(self.n_components_, len(self.schema_.features))
+            return super()._per_row(compute, batch, 3 * CELLS_PER_CHUNK // width)
 
     def _log_evidence(self, batch: Batch) -> Tensor:
         return evidence(self.model_, batch)
