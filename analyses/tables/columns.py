@@ -44,6 +44,7 @@ class Column:
     step: float = 0.0  # the numbers lie on the grid origin + k · step, if it is not 0
     origin: float = 0.0
     decimals: int | None = None  # that the cells were written with; 0 for whole numbers
+    mark: str = field(default="", compare=False)  # the decimal mark that their text showed, if any
     bounds: tuple[float, ...] = ()  # the range that simulated numbers are clipped to, if any
     levels: tuple[Any, ...] = ()
     blanks: int = 0
@@ -70,7 +71,7 @@ class Column:
         if self.timed:
             return to_seconds(cells) if self.type == "date" else duration_seconds(cells)
         if not self.coded:
-            return to_floats(cells)
+            return to_floats(cells, self.mark)
         known = {category_key(level): code for code, level in enumerate(self.levels)}
         rows, spellings = pd.factorize(cells)
         codes = [

@@ -1,4 +1,4 @@
-"""One way to read each column of a text file that is too long to be seen at once.
+"""One way to read each column of text in a file that is too long to be seen at once.
 
 The usual rules are applied to a few telling cells of each column, taken from the whole file. Each
 block is then read together with those cells, so that the rules decide as they did before.
@@ -65,7 +65,8 @@ class Conventions:
     ) -> None:
         self.telling, self.options, self.usual, self.file = telling, options, usual, file
         self.markers = options.markers(telling)
-        self.read = {name: pd.Series(typed) for name, typed in self._typed(telling).items()}
+        typed, self.attrs = self._typed(telling)
+        self.read = {name: pd.Series(cells) for name, cells in typed.items()}
         self.plain: dict[Name, bool] = {}  # columns that need no rule, and whether they have blanks
         self.text: set[Name] = set()
         self.marked: dict[Name, pa.Array] = {}  # columns that may show others the decimal mark
@@ -88,8 +89,10 @@ class Conventions:
             for name, cells in columns.items()
             if name not in self.plain and name not in self.text
         }
-        typed = self._typed(self.marked | ruled) if ruled else {}
-        return pd.DataFrame({n: self._column(n, cells, typed) for n, cells in columns.items()})
+        typed = self._typed(self.marked | ruled)[0] if ruled else {}
+        frame = pd.DataFrame({n: self._column(n, cells, typed) for n, cells in columns.items()})
+        frame.attrs = self.attrs
+        return frame
 
     def _column(self, name: Name, cells: pa.Array, typed: Mapping[Name, Any]) -> Any:
         known = self.read[name]
@@ -106,7 +109,7 @@ class Conventions:
             raise self._conflict(name, f"in the rows from {cells[0].as_py()!r} on")
         return both.iloc[len(known) :].reset_index(drop=True)
 
-    def _typed(self, columns: Mapping[Name, pa.Array]) -> dict[Name, Any]:
+    def _typed(self, columns: Mapping[Name, pa.Array]) -> tuple[dict[Name, Any], dict[str, str]]:
         given = self.options
         return typed_columns(columns, self.markers, given.decimal, self.usual, given.dayfirst)
 

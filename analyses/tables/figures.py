@@ -39,10 +39,15 @@ class Figures:
         codes = matches(spellings, PADDED_CODE).any()
         self.numeric = not codes and mostly(self.either, counts.loc[spellings].to_numpy())
 
+    @property
+    def doubtful(self) -> pd.Series:
+        """The cells that these alone leave open to two readings."""
+        parted = self.either & matches(self.bare, ".*[.,].*")
+        return self.bare[parted & (len(self.marks) > 1)]
+
     def mark(self, shown: Collection[str] = (), usual: str = "") -> str:
         """The decimal mark: by these cells, else as other columns have `shown`, else as usual."""
-        doubtful = self.bare[self.either & matches(self.bare, ".*[.,].*")]
-        if len(self.marks) == 1 or doubtful.empty:
+        if (doubtful := self.doubtful).empty:
             return max(self.marks)
         if len(shown) == 1:
             return max(shown)
@@ -64,16 +69,27 @@ class Figures:
         return spelled.reindex(self.text).reset_index(drop=True)
 
 
-def to_floats(cells: pd.Series) -> np.ndarray:
-    """Numbers, with NaN for blanks. Durations are in seconds."""
+def shown_mark(cells: pd.Series) -> str:
+    """The decimal mark of numbers that are held as text, if they leave no doubt of it."""
+    marks = Figures(as_text(cells), expected=True).marks
+    return "" if len(marks) > 1 else max(marks)
+
+
+def to_floats(cells: pd.Series, shown: str = "") -> np.ndarray:
+    """Numbers, with NaN for blanks. Durations are in seconds.
+
+    Text such as 1.234 is read by the decimal mark that earlier rows have `shown`.
+    """
     if cells.dtype.kind == "m":
         cells = cells.dt.total_seconds()
     if is_numeric(cells.dtype):
         return np.asarray(cells.to_numpy(float, na_value=np.nan))
-    with suppress(TypeError, ValueError):
-        return np.asarray(cells.to_numpy(object, na_value=np.nan).astype(float))
+    objects = cells.to_numpy(object, na_value=np.nan)
+    if shown != "," or pd.api.types.infer_dtype(objects) != "string":
+        with suppress(TypeError, ValueError):
+            return np.asarray(objects.astype(float))
     figures = Figures(as_text(cells), expected=True)
-    mark = figures.mark()
+    mark = figures.mark(shown)
     if strays := figures.strays(mark):
         raise InputError(
             f"Column {cells.name!r} holds numbers but also {strays[0]!r}; list that in na_values "

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -11,23 +11,30 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 from pyarrow.parquet import ParquetFile
 
 from ...ppl_models.errors import InputError
 from . import limits
 from .align import some
-from .cells import as_text
+from .cells import as_text, filled
 from .columns import Name
+from .conventions import Conventions, Telling
 from .damage import reading
-from .dates import looks_like_dates, parse_dates
+from .dates import looks_like_dates
+from .figures import Figures
 from .frames import with_plain_names
+from .options import Options
+from .spellings import DECIMAL
+from .write import PARQUET
 
-SUFFIXES = (".parquet", ".pq")
+_TEXT = (pa.string(), pa.large_string(), pa.string_view())
+_FIRST_ROWS = 1000
 _BUFFER = 2**16  # for each column; with no buffer, Arrow reads a whole row group at once
 
 
 def is_parquet(path: Path) -> bool:
-    return path.suffix.lower() in SUFFIXES or path.is_dir()
+    return path.suffix.lower() in PARQUET or path.is_dir()
 
 
 @dataclass(frozen=True)
@@ -82,11 +89,11 @@ class Part:
 class Parquet:
     """Folders named key=value give their files a column of that value.
 
-    With `dayfirst`, text that spells dates is read as dates, since a block may not show the order.
+    Text that spells dates or formatted numbers is read as in a CSV file, one way for all blocks.
     """
 
-    def __init__(self, path: Path, dayfirst: bool | None) -> None:
-        self.name, self.dayfirst = path.name, dayfirst
+    def __init__(self, path: Path, options: Options) -> None:
+        self.name, self.options = path.name, options
         self.parts = [Part.of(file) for file in (_files(path) if path.is_dir() else [path])]
         self.schema = _shared_schema(self.parts)
         self.n_rows = sum(sum(part.groups) for part in self.parts)
@@ -117,9 +124,7 @@ class Parquet:
                 frame = self._frame(table, place, row)[list(names)]
                 for name, dtype in dtypes.items():
                     frame[name] = _as_type(frame[name], dtype)
-                for name in self._dated.intersection(names):
-                    frame[name] = parse_dates(as_text(frame[name]), self.dayfirst)
-                yield frame
+                yield self._respelled(frame)
             start, stop = start - sum(part.groups), stop - sum(part.groups)
 
     def _frame(self, table: pa.Table, place: int, row: int) -> pd.DataFrame:
@@ -155,16 +160,28 @@ class Parquet:
                     found[name] = object if dtype.kind == "b" else float
         return found
 
+    def _respelled(self, frame: pd.DataFrame) -> pd.DataFrame:
+        known = self._conventions
+        names = [n for n in known.read if n not in known.plain and known.read[n].dtype.kind != "O"]
+        spelled = {n: _trimmed(pa.array(frame[n], from_pandas=True)) for n in names if n in frame}
+        for name, cells in known.frame(spelled).items():
+            frame[name] = cells
+        frame.attrs = {k: v for k, v in frame.attrs.items() if k != DECIMAL} | known.attrs
+        return frame
+
     @cached_property
-    def _dated(self) -> set[Name]:
-        found = set()
-        for name, field in self.fields.items() if self.dayfirst is not None else []:
-            if self.schema.field(field).type in (pa.string(), pa.large_string()):
-                filled = (cells.drop_null() for cells in self._column(field, self.parts))
-                first = next(filter(len, filled), None)
-                if first is not None and looks_like_dates(as_text(first.to_pandas())):
-                    found.add(name)
-        return found
+    def _conventions(self) -> Conventions:
+        """Only columns of text that start as numbers or dates are read through."""
+        telling, text = {}, {f.name for f in self.schema if f.type in _TEXT}
+        for name in self.names:
+            field = self.fields.get(name, name)
+            if field in text and _spells_values(self._column(field, self.parts)):
+                column = Telling(_FIRST_ROWS, self.options.marks)
+                for cells in self._column(field, self.parts):
+                    column.add(_trimmed(cells))
+                telling[name] = column.cells
+        marks = {n: m for n, m in self.options.markers(self.names).items() if n in telling}
+        return Conventions(telling, replace(self.options, na_values=marks), "", self.name)
 
     def _column(self, field: Any, parts: list[Part]) -> Iterator[pa.Array]:
         return (batch[field] for part in parts for _, batch in part.batches([field], 2**18))
@@ -175,6 +192,18 @@ def _opened(file: Path) -> Iterator[ParquetFile]:
     # An open file, so that Arrow cannot take the user's path for a URL.
     with reading(file), pa.OSFile(str(file)) as stream:
         yield ParquetFile(stream, buffer_size=_BUFFER, pre_buffer=False)
+
+
+def _trimmed(cells: pa.Array | pa.ChunkedArray) -> pa.Array:
+    """Text as a CSV file's grid holds it."""
+    text = pa.chunked_array([cells]).cast(pa.large_string()).fill_null("")
+    return pc.utf8_trim_whitespace(text).combine_chunks()
+
+
+def _spells_values(column: Iterator[pa.Array]) -> bool:
+    starts = (filled(as_text(cells.drop_null().unique().to_pandas())) for cells in column)
+    first = next((start[:_FIRST_ROWS] for start in starts if len(start)), None)
+    return first is not None and (Figures(first).numeric or looks_like_dates(first))
 
 
 def _as_type(cells: pd.Series, dtype: Any) -> pd.Series:
@@ -203,7 +232,7 @@ def _walk(folder: Path, seen: set[Path]) -> Iterator[Path]:
             continue
         if path.is_dir():
             yield from [] if path.resolve() in seen else _walk(path, seen)
-        elif path.suffix.lower() in SUFFIXES or _starts_as_parquet(path):
+        elif path.suffix.lower() in PARQUET or _starts_as_parquet(path):
             yield path
 
 

@@ -53,7 +53,7 @@ def read_file(file: Path, options: Options) -> pd.DataFrame:
     suffix = file.suffix.lower()
     with reading(file):
         if is_parquet(file):
-            frame = Parquet(file, options.dayfirst).read()
+            frame = Parquet(file, options).read()
         elif suffix in (".npy", ".npz"):
             frame = read_npy(file) if suffix == ".npy" else read_npz(file, options.key)
         else:
@@ -64,8 +64,9 @@ def read_file(file: Path, options: Options) -> pd.DataFrame:
                 usual = dialect.usual_mark
             cells = cut_table(grid, options.header, file.name)
             markers = options.markers(cells)
-            typed = typed_columns(cells, markers, options.decimal, usual, options.dayfirst)
+            typed, attrs = typed_columns(cells, markers, options.decimal, usual, options.dayfirst)
             frame = without_totals(pd.DataFrame(typed))
+            frame.attrs = attrs
     return without_markers(as_frame(frame), options.markers(frame))
 
 

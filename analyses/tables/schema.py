@@ -1,7 +1,7 @@
 """A table's typing: learnt from the training rows, and then applied to any rows."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -16,9 +16,11 @@ from .align import by_name, by_position, check_image_shape, select, some
 from .census import Census
 from .codec import Codec
 from .columns import TYPES, UNSEEN, Column, Name
+from .figures import shown_mark
 from .frames import as_frame, image_shape, is_unnamed
 from .images import image_columns
 from .rules import Survey
+from .spellings import DECIMAL, GUESSED
 
 
 @dataclass(frozen=True, repr=False)
@@ -61,7 +63,7 @@ class Schema:
                 raise InputError("Nothing varies in a table of 1 sample; give more rows.")
             reasons = some([f"{column.name!r} ({column.aside})" for column in columns])
             raise InputError(f"No column can be fitted: {reasons}; add one whose values vary.")
-        return cls(tuple(columns), n_rows, shape)
+        return cls(_with_marks(columns, frame), n_rows, shape)
 
     @cached_property
     def names(self) -> tuple[Name, ...]:
@@ -94,6 +96,11 @@ class Schema:
         frame = as_frame(frame)
         if self.image_shape:
             check_image_shape(frame, self.image_shape)
+        if frame.attrs.get(DECIMAL) == GUESSED and any(c.mark == "," for c in self.columns):
+            raise InputError(
+                "The training table had decimal commas, and a number such as 1.234 in this one "
+                "could have decimals or thousands; set the option decimal to '.' or ','."
+            )
         if frame.columns.equals(self._names):
             return frame
         if is_unnamed(frame.columns) or not (self.named or frame.columns.isin(self.fitted).any()):
@@ -199,6 +206,19 @@ class Schema:
 
     def _fitted_part(self, frame: pd.DataFrame) -> pd.DataFrame:
         return select(self.align(frame), self._codec.names)
+
+
+def _with_marks(columns: list[Column], frame: pd.DataFrame) -> tuple[Column, ...]:
+    """Keep each column's decimal mark, since a few later rows may not show it."""
+    usual = "," if frame.attrs.get(DECIMAL) == "," else ""
+
+    def marked(column: Column, dtype: Any) -> Column:
+        if column.type == "ignore" or column.coded or column.timed:
+            return column
+        mark = shown_mark(frame[column.name]) if dtype.kind == "O" else usual
+        return replace(column, mark=mark) if mark else column
+
+    return tuple(map(marked, columns, frame.dtypes))
 
 
 def _checked_types(types: Any, frame: pd.DataFrame) -> Mapping[Name, str]:

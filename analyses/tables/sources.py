@@ -152,7 +152,7 @@ def open_table(path: str | PathLike[str], **options: Any) -> Source:
     file, given = existing(path), Options(**options)
     with reading(file):
         if is_parquet(file):
-            return _source(str(path), Parquet(file, given.dayfirst), given)
+            return _source(str(path), Parquet(file, given), given)
         if file.suffix.lower() == ".npy" and file.is_file():
             return _source(str(path), Mapped(file), given)
         if file.suffix.lower() not in (*EXCEL, ".npz") and is_long(file):

@@ -16,6 +16,10 @@ from .dates import looks_like_dates, parse_dates
 from .figures import STYLES, Figures
 from .write import unescaped
 
+# A table's `attrs[DECIMAL]` is "," if its text had decimal commas, and GUESSED if nothing but
+# custom said that 1.234 has decimals. A model that was fitted to the first refuses the second.
+DECIMAL, GUESSED = "decimal", "guessed"
+
 
 def typed_columns(
     columns: Mapping[Name, pa.Array],
@@ -23,8 +27,8 @@ def typed_columns(
     decimal: str | None,
     usual: str,
     dayfirst: bool | None,
-) -> dict[Name, Any]:
-    """`usual` is the decimal mark that goes with the file's format, if one does."""
+) -> tuple[dict[Name, Any], dict[str, str]]:
+    """The columns and their table's `attrs`. `usual` is the format's own decimal mark, if any."""
     typed: dict[Name, Any] = {}
     figures: dict[Name, Figures] = {}
     shown = set()  # the decimal marks that some column leaves no doubt about
@@ -40,12 +44,18 @@ def typed_columns(
                 typed[name] = _words(text, dayfirst)
         elif numbers.dtype.kind == "f" and "." not in shown and _any(cells, r"\."):
             shown.add(".")
+    attrs = {}
     for name, found in figures.items():
         mark = decimal or found.mark(shown, usual)
         plain = found.plain(mark)
         # With strays it stays text, so that the user can still leave it out; `Schema` names them.
-        typed[name] = _as_str(plain) if found.strays(mark) else _cast(pa.array(plain))
-    return typed
+        numbers = None if found.strays(mark) else _cast(pa.array(plain))
+        typed[name] = _as_str(plain) if numbers is None else numbers
+        if mark == ",":
+            attrs[DECIMAL] = mark
+        elif not (decimal or shown or found.doubtful.empty):
+            attrs[DECIMAL] = GUESSED
+    return typed, attrs
 
 
 def blanked(cells: pa.Array, marks: list[str]) -> pa.Array:
@@ -82,7 +92,7 @@ def plain_numbers(cells: pa.Array, decimal: str | None) -> np.ndarray | None:
         numbers = _cast(cells)
     except pa.ArrowInvalid:
         return None
-    if _any(cells, f"^{PADDED_CODE}$|^0[xX]"):
+    if numbers is None or _any(cells, f"^{PADDED_CODE}$|^0[xX]"):
         return None
     if numbers.dtype.kind == "f" and decimal != "." and _any(cells, r"\."):
         grouped = pc.match_substring_regex(cells[:1000], f"^(?:{STYLES[',']})$")
@@ -91,11 +101,14 @@ def plain_numbers(cells: pa.Array, decimal: str | None) -> np.ndarray | None:
     return numbers
 
 
-def _cast(cells: pa.Array) -> np.ndarray:
+def _cast(cells: pa.Array) -> np.ndarray | None:
+    """None if a float would round a whole number, which may be a long identifier."""
     with suppress(pa.ArrowInvalid):
         if not cells.null_count:
             return np.asarray(cells.cast(pa.int64()))
-    return np.asarray(cells.cast(pa.float64()))
+    numbers = np.asarray(cells.cast(pa.float64()))
+    rounded = (np.abs(numbers) >= 2**53).any() and _any(cells, r"^-?\d{16,}$")
+    return None if rounded else numbers
 
 
 def _any(cells: pa.Array, pattern: str) -> bool:

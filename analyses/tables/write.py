@@ -20,31 +20,28 @@ from pyarrow.parquet import ParquetFile, ParquetWriter
 
 from ...ppl_models.errors import InputError
 from .cells import NUMBER, matches
-from .parquet import SUFFIXES as PARQUET
+from .folders import check_parent
 
 # A spreadsheet runs text that starts like this, unless an apostrophe comes first. Text that
 # already has such an apostrophe gets another, so that reading can always take one off.
 FORMULA = r"(?s)'*(\s*[-=+@]|[\t\r]).*"
+PARQUET = (".parquet", ".pq")
 _OTHER_FORMATS = (".xlsx", ".xlsm", ".xls", ".npy", ".npz", ".zst", ".tar")
 _OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 
 Target = str | PathLike[str] | TextIO
 
 
-def write_csv(
-    frame: pd.DataFrame | pd.Series, target: Target, index: bool = False, overwrite: bool = False
-) -> None:
-    write_blocks([pd.DataFrame(frame)], target, index, overwrite)
+def write_csv(frame: pd.DataFrame | pd.Series, target: Target, index: bool = False) -> None:
+    write_blocks([pd.DataFrame(frame)], target, index)
 
 
-def write_blocks(
-    blocks: Iterable[pd.DataFrame], target: Target, index: bool = False, overwrite: bool = False
-) -> None:
+def write_blocks(blocks: Iterable[pd.DataFrame], target: Target, index: bool = False) -> None:
     """Write one table to a text stream, or to a file that appears whole or not at all."""
     if not isinstance(target, str | PathLike):
         _write_text(blocks, target, index)
         return
-    path = check_file(target, overwrite)
+    path = check_file(target)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with TemporaryDirectory(prefix=".statenc-", dir=path.parent) as folder:
@@ -56,20 +53,21 @@ def write_blocks(
                     _write_text(blocks, text, index)
             with draft.open("rb+") as stream:
                 os.fsync(stream.fileno())
-            draft.replace(check_file(target, overwrite))
+            draft.replace(check_file(target))
     except OSError as error:
         raise InputError(
             f"Cannot write {target} ({error.strerror}); choose another path."
         ) from error
 
 
-def check_file(target: str | PathLike[str], overwrite: bool = False) -> Path:
+def check_file(target: str | PathLike[str]) -> Path:
     """Refuse a path that `write_blocks` would refuse, before any work is done for it."""
     if (suffix := Path(target).suffix.lower()) in _OTHER_FORMATS:
         raise InputError(f"Cannot write {suffix} files; end the name in .csv, .csv.gz or .parquet.")
     path = Path(os.path.realpath(Path(target).expanduser()))
-    if os.path.lexists(path) and not (overwrite and path.is_file()):
+    if os.path.lexists(path):
         raise InputError(f"{target} already exists; choose another name, or remove it first.")
+    check_parent(target, "choose another path")
     return path
 
 

@@ -9,6 +9,7 @@ from pandas.testing import assert_frame_equal
 
 from statenc import InputError, open_table, read_table
 from statenc.analyses.tables import limits
+from statenc.analyses.tables.schema import Schema
 from statenc.analyses.tables.sources import as_source
 
 
@@ -97,6 +98,65 @@ def test_dayfirst_settles_dates_that_parquet_holds_as_text(tmp_path):
     spelled = table.assign(day=table.day.dt.strftime("%d/%m/%Y"))
     spelled.to_parquet(file := tmp_path / "t.parquet", row_group_size=500)
     assert_streams(open_table(file, dayfirst=True), table)
+
+
+@pytest.mark.parametrize(
+    ("first", "last", "options", "expected"),
+    [
+        ("1.234", "1.234,5", {}, [1234, 1234.5]),
+        ("1,234", " 1,234.5", {}, [1234, 1234.5]),
+        ("1.234", "2.345", {"decimal": ","}, [1234, 2345]),
+        ("1.234", "0,5", {"na_values": {"word": "x"}}, [1234, 0.5]),
+        (None, "0,5", {}, [np.nan, 0.5]),
+        ("01/02/2024", "13/02/2024", {}, np.array(["2024-02-01", "2024-02-13"], "M8[us]")),
+        ("123", "456", {}, ["123", "456"]),
+    ],
+)
+def test_the_last_row_settles_text_in_parquet(tmp_path, first, last, options, expected):
+    table = pd.DataFrame({"x": [first] * 1500 + [last], "word": "w"})
+    table.to_parquet(file := tmp_path / "t.parquet", row_group_size=600)
+    expected = table.assign(x=np.repeat(expected, [1500, 1]))
+    assert_streams(open_table(file, **options), expected)
+    assert_frame_equal(read_table(file, **options), expected)
+
+
+def test_parquet_text_in_two_orders_is_refused(tmp_path):
+    table = pd.DataFrame({"day": ["13/02/2024"] * 1500 + ["02/13/2024"] * 1500})
+    table.to_parquet(file := tmp_path / "t.parquet")
+    with pytest.raises(InputError, match="spell all its dates one way"):
+        list(open_table(file))
+
+
+@pytest.mark.parametrize("name", ["t.tsv", "t.parquet"])
+def test_a_later_file_is_not_guessed_to_have_another_decimal_mark(tmp_path, name):
+    def opened(cells, **options):
+        table = pd.DataFrame({"x": cells, "k": np.arange(len(cells)) % 7})
+        file = tmp_path / name
+        table.to_parquet(file) if "parquet" in name else table.to_csv(file, sep="\t", index=False)
+        return open_table(file, **options).read()
+
+    fitted = Schema.infer(opened([f"{i}.{i + 100},5" for i in range(1, 30)]))
+    schema = Schema.from_json(fitted.to_json())
+    with pytest.raises(InputError, match=r"decimal commas.*option decimal"):
+        schema.encode(opened(["1.234"]))
+    for later in (opened(["1.234"], decimal=","), opened(["1234.0"])):
+        assert schema.decode(schema.encode(later).values).x.item() == pytest.approx(1234)
+
+
+def test_later_text_is_read_with_the_decimal_mark_of_the_training_rows():
+    for style, later in (("{}.100,5", "1.234"), ("{},100.5", "1,234")):
+        schema = Schema.infer(pd.DataFrame({"x": map(style.format, range(1, 30))}))
+        rows = [pd.DataFrame({"x": [cell]}, dtype=object) for cell in (later, 1.234)]
+        found = [schema.decode(schema.encode(row).values).x.item() for row in rows]
+        assert found == pytest.approx([1234, 1.234])
+
+
+@pytest.mark.parametrize("last", ["", "99999999999999999999"])
+def test_long_identifiers_keep_their_digits(tmp_path, last):
+    ids = [str(10**18 + i) for i in range(900)]
+    (file := tmp_path / "t.csv").write_text("id,x\n" + "".join(f"{i},1\n" for i in [*ids, last]))
+    assert read_table(file).id[:900].tolist() == ids
+    assert_streams(open_table(file), read_table(file))
 
 
 @pytest.mark.parametrize("order", "CF")

@@ -42,19 +42,18 @@ def test_categories_read_back(tmp_path_factory, levels):
     assert schema.encode(read_table(path)).values.tolist() == schema.encode(frame).values.tolist()
 
 
-def test_a_file_is_only_replaced_on_request_and_whole(tmp_path, penguins, monkeypatch):
+def test_a_file_is_never_replaced_and_appears_whole(tmp_path, penguins, monkeypatch):
     path = tmp_path / "new" / "table.csv"
-    write_csv(penguins[:5], path)
+    write_csv(penguins, path)
     with pytest.raises(InputError, match="already exists"):
-        write_csv(penguins, path)
-    write_csv(penguins, path, overwrite=True)
+        write_csv(penguins[:5], path)
 
     def disk_full(descriptor):
         raise OSError(28, "No space left on device")
 
     monkeypatch.setattr("os.fsync", disk_full)
     with pytest.raises(InputError, match="No space left"):
-        write_csv(penguins[:5], path, overwrite=True)
+        write_csv(penguins, path.with_name("other.csv"))
     assert list(path.parent.iterdir()) == [path]
     assert_frame_equal(read_table(path), penguins)
 
