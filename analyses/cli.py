@@ -5,39 +5,35 @@ import runpy
 import shlex
 import sys
 import warnings
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
-from dataclasses import replace
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Context, Exit, Option, Typer
+from typer import Argument, BadParameter, Context, Exit, Option, Typer
 
 from ..ppl_models.errors import InputError, choose
-from .cli_console import check_output, emit, progress_bars, say, show_warning
+from .cli_console import progress_bars, say, show_warning
 from .cli_fit import fit
 from .cli_options import (
     Columns,
     Data,
     Device,
-    File,
     Folder,
-    Keep,
     Label,
     Model,
     Plan,
     Seed,
     Settings,
     listed,
-    pairs,
     with_groups,
 )
+from .cli_rows import encode, explain, impute, sample, score
 
 EXIT_SECONDS = 3.0  # kept from a budget, for writing the folder and leaving
+UsageError: Any = BadParameter.__base__  # which Typer does not export
 
 app = Typer(
     add_completion=False,
-    no_args_is_help=True,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
@@ -183,99 +179,29 @@ def report(
     say(result)
 
 
-@app.command()
-@with_groups
-def encode(
-    model: Model, data: Data, out: File = None, keep: Keep = None, device: Device = "cpu"
-) -> None:
-    """Write each row's latent code, or its responsibilities."""
-    check_output(out)
-    _by_row(_load(model, device).transform, data, keep, "Encoding", out)
-
-
-@app.command()
-@with_groups
-def score(
-    model: Model,
-    data: Data,
-    out: File = None,
-    keep: Keep = None,
-    reference: Annotated[
-        Path | None,
-        Option(help="Ordinary rows that the model has not seen, for tails.", metavar="FILE"),
-    ] = None,
-    device: Device = "cpu",
-) -> None:
-    """Write each row's log p(x), ELBO, reconstruction error and strangeness."""
-    check_output(out)
-    estimator = _load(model, device)
-    if reference:
-        with progress_bars():
-            estimator.calibrate(replace(data, path=reference).open())
-    _by_row(estimator.row_scores, data, keep, "Scoring", out)
-
-
-@app.command()
-@with_groups
-def explain(
-    model: Model, data: Data, out: File = None, keep: Keep = None, device: Device = "cpu"
-) -> None:
-    """Write how much each cell adds to its row's strangeness."""
-    check_output(out)
-    _by_row(_load(model, device).explain, data, keep, "Explaining", out)
-
-
-@app.command()
-@with_groups
-def impute(
-    model: Model,
-    data: Data,
-    out: File = None,
-    draws: Annotated[
-        int | None, Option(help="Write this many plausible tables, numbered.", metavar="N")
-    ] = None,
-    device: Device = "cpu",
-) -> None:
-    """Write the table with its blanks filled."""
-    check_output(out)
-    estimator = _load(model, device)
-    if draws is None:
-        _by_row(estimator.impute, data, None, "Filling", out)
-    else:
-        with _bars_beside(out):
-            emit(estimator._filled_blocks(data.open(), draws), out)
-
-
-@app.command()
-def sample(
-    model: Model,
-    rows: Annotated[int, Option("-n", "--rows", help="How many rows to draw.", metavar="N")],
-    given: Annotated[
-        list[str] | None, Option(help="Fix a column's value; may repeat.", metavar="COL=VALUE")
-    ] = None,
-    out: File = None,
-    seed: Seed = 0,
-    device: Device = "cpu",
-) -> None:
-    """Draw new rows, with the columns and types of the fitted table."""
-    from .tables.frames import as_frame
-
-    check_output(out)
-    estimator = _load(model, device)
-    names = {str(name): name for name in estimator.schema_.names}
-    fixed = {names.get(k, k): value for k, value in pairs(given, "--given", "sex=female").items()}
-    emit([as_frame(estimator.sample(rows, fixed or None, seed))], out)
+for command in (encode, score, explain, impute, sample):
+    app.command()(with_groups(command))
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    words = list(sys.argv[1:] if arguments is None else arguments)
+    words = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    command = shlex.join(["statenc", *words])
     try:
         with warnings.catch_warnings():
             warnings.showwarning = show_warning
-            app(words, prog_name="statenc", obj=shlex.join(["statenc", *words]))
+            raise SystemExit(app(words, "statenc", standalone_mode=False, obj=command) or 0)
     except InputError as error:
         print(error, file=sys.stderr)
-        raise SystemExit(2) from None
+    except UsageError as error:
+        print(_sentence(error), file=sys.stderr)
+    raise SystemExit(2)
+
+
+def _sentence(mistake: Any) -> str:
+    """Typer would print the usage and a hint too, on four lines."""
+    fault = " ".join(mistake.format_message().split()).rstrip(".")
+    command = mistake.ctx.command_path if mistake.ctx else "statenc COMMAND"
+    return fault if fault.endswith("?") else f"{fault}; see {command} --help."
 
 
 def _analyze(context: Context, out: Path, columns: Columns, data: Data, **arguments: Any) -> None:
@@ -308,36 +234,3 @@ def _load(model: Path, device: str) -> Any:
     from .store import load
 
     return load(model, device)
-
-
-def _by_row(
-    compute: Callable[[Any], Any], data: Data, keep: str | None, label: str, out: Path | None
-) -> None:
-    """Write the kept columns beside what `compute` makes of each row."""
-    import pandas as pd
-
-    from ..inference.progress import track
-    from .split import find_columns
-
-    def answer(rows: pd.DataFrame) -> pd.DataFrame:
-        found = compute(rows)
-        own = rows[kept].rename(columns=lambda name: f"{name} (kept)" if name in found else name)
-        return pd.concat([own, found], axis=1) if keep else found
-
-    with progress_bars():
-        source = data.open()
-        kept = find_columns(source.head, listed(keep, source.head))
-        if source.small:  # nothing is written unless every row has its answer
-            table, size = source.read(), max(1000, source.n_rows // 100)
-            starts = track(range(0, len(table), size), label)
-            table = pd.concat([answer(table.iloc[start : start + size]) for start in starts])
-    if source.small:
-        emit([table], out)
-    else:
-        with _bars_beside(out):
-            emit(map(answer, track(source, label, source.n_blocks)), out)
-
-
-def _bars_beside(out: Path | None) -> AbstractContextManager[None]:
-    """Bars would be drawn over rows that go to the same terminal."""
-    return nullcontext() if out is None and sys.stdout.isatty() else progress_bars()

@@ -45,17 +45,6 @@ def progress_bars() -> Iterator[None]:
             yield
 
 
-def check_output(out: Path | None) -> None:
-    from .tables.write import check_file
-
-    if out is not None:
-        folder = next(parent for parent in check_file(out).parents if parent.exists())
-        if not folder.is_dir() or not os.access(folder, os.W_OK | os.X_OK):
-            raise InputError(
-                f"Cannot write {out}, as {folder} is not a writable folder; choose another path."
-            )
-
-
 def emit(blocks: Iterable[Any], out: Path | None) -> None:
     """Write the blocks of a table to a file, or to standard output."""
     from .tables.write import write_blocks

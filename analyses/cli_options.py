@@ -65,7 +65,7 @@ class Data:
 
         return open_table(
             self.path,
-            sep="\t" if self.sep == r"\t" else self.sep,
+            sep=self.sep,
             decimal=self.decimal,
             encoding=self.encoding,
             header=None if self.header.lower() == "none" else _number_or_name(self.header),

@@ -71,6 +71,17 @@ def test_encode_score_and_sample_write_csv(run, model, penguins, penguins_file, 
     assert drawn.to_dict() == fitted.sample(5, random_state=3).to_dict()
 
 
+def test_a_given_number_is_spelled_as_the_output_is(run, tmp_path):
+    data = tmp_path / "data.csv"
+    data.write_text("x;y\n" + "".join(f"{i},25;{i + i % 2},5\n" for i in range(30)))
+    statenc.FactorModel(1).fit(data).save(tmp_path / "m")
+    drawn = pd.read_csv(
+        io.StringIO(run("sample", tmp_path / "m", "-n", 9, "--given", "x=9.125")[1])
+    )
+    assert (drawn.x == 9.125).all()
+    assert drawn.y.between(6, 14).all()
+
+
 def test_analyze_and_report_record_their_command(run, model, penguins_file, tmp_path):
     commands = {
         "analysis": ["analyze", penguins_file, "--models", "factor", "--columns", "body_mass_g"],
@@ -108,6 +119,11 @@ def test_analyze_and_report_record_their_command(run, model, penguins_file, tmp_
         ("encode model missing.csv --out good.csv", "good.csv already exists"),
         ("encode model missing.csv --out good.csv/new", "is not a writable folder"),
         ("sample model -n 0", "at least 1"),
+        ("sample model -n many", "Invalid value for '-n'"),
+        ("fit good.csv --out new", "'--model'; see statenc fit --help."),
+        ("encode model good.csv --kep sex", "--keep"),
+        ("encode model good.csv --out", "'--out' requires an argument"),
+        ("analyse good.csv", "No such command 'analyse'"),
     ],
 )
 def test_a_mistake_gets_one_line(run, model, penguins, tmp_path, monkeypatch, command, message):
