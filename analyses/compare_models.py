@@ -84,6 +84,14 @@ def named_estimators(models: Models) -> dict[str, Any]:
         return {name: new_estimator(name) for name in names}
     if not isinstance(models, Mapping) or not all(isinstance(m, Answers) for m in models.values()):
         raise InputError("Give statenc models by name, as in {'vae': vae, 'gmm': gmm}.")
+    for name, model in models.items():
+        typed = isinstance(model.column_types, Mapping) and model.column_types
+        if (typed or not getattr(model, "scale", True)) and not hasattr(model, "schema_"):
+            raise InputError(
+                "Models that are fitted here share one typing, which would override the "
+                f"{'column_types' if typed else 'scale=False'} of {name!r}; give column_types to "
+                "this call instead, or fit the models first."
+            )
     return {str(name): m if hasattr(m, "schema_") else clone(m) for name, m in models.items()}
 
 

@@ -21,13 +21,12 @@ from ..inference.programs import Target
 from ..inference.progress import track
 from ..inference.psis import FEWEST_DRAWS, RELIABLE, effective_sample_size, pareto_khat
 from ..ppl_models.errors import FitError, InputError, choose, whole
-from .compare_guides import named_guides
+from .compare_guides import USUAL_GUIDES, named_guides
 from .guide_verdict import Verdict
 from .posterior_tree import tree_of
 from .ranking import listed
 from .settings import seed_from
 
-USUAL_GUIDES = ("mean-field", "full-rank", "flow")
 MOST_RHAT, LEAST_ESS_PER_CHAIN, MOST_DIVERGENT = 1.01, 100, 0.001  # for a reliable reference
 MEAN_ERROR, SD_RATIO, CORRELATION = 0.25, 1.25, 0.3  # the most that a passing guide may be off
 MOST_CORRELATED = 500  # parameters
@@ -47,7 +46,7 @@ class PosteriorComparison:
 
     def to_arviz(self, source: str, corrected: bool = False, draws: int = 1000) -> DataTree:
         """The draws of a guide or of "nuts". `corrected` resamples a guide's by their weights."""
-        found = choose(self.draws, source, "source")
+        found, draws = choose(self.draws, source, "source"), whole(draws, "draws")
         with isolated(self.seed):
             chosen = torch.arange(next(iter(found.values.values())).shape[1])[:draws]
             if corrected:
@@ -91,7 +90,8 @@ def compare_posteriors(
     if reference not in ("nuts", None):
         raise InputError(f"reference must be 'nuts' or None, not {reference!r}.")
     seed, named = seed_from(random_state), named_guides(guides)
-    limits = whole(steps, "steps"), whole(draws, "draws", FEWEST_DRAWS)
+    steps, draws = whole(steps, "steps"), whole(draws, "draws", FEWEST_DRAWS)
+    chains, nuts_draws = whole(chains, "chains", 2), whole(nuts_draws, "nuts_draws", 10)
     found, rows = {}, {}
     with isolated(seed):
         target = Target(model, args, kwargs or {})
@@ -103,9 +103,9 @@ def compare_posteriors(
         try:
             with isolated(seed):
                 built = _built(target, guide, args, kwargs or {})
-                converged = fit_guide(target, built, limits[0])
+                converged = fit_guide(target, built, steps)
                 seconds = time.perf_counter() - start
-                found[name] = replace(draw_from(target, built, limits[1]), converged=converged)
+                found[name] = replace(draw_from(target, built, draws), converged=converged)
         except (FitError, torch.linalg.LinAlgError) as error:
             seconds, failure = time.perf_counter() - start, str(error)
         rows[name] = read_weights(found.get(name)) | {"seconds": seconds, "failure": failure}
@@ -113,10 +113,9 @@ def compare_posteriors(
 
     truth, parameters, doubt = pd.DataFrame(), pd.DataFrame(), ""
     if reference:
-        length = whole(nuts_draws, "nuts_draws", 10)
         for factor in (1, 3):  # short chains often miss the limits by chance, so try once more
             with isolated(seed):
-                run = nuts(target, seed, whole(chains, "chains", 2), factor * length)
+                run = nuts(target, seed, chains, factor * nuts_draws)
             truth, doubt = judge_chains(run)
             if not doubt or run.diverging.double().mean() > 10 * MOST_DIVERGENT:  # type: ignore[union-attr]
                 break

@@ -15,6 +15,7 @@ from ..inference.posteriors import Draws, draw_from
 from ..inference.programs import Target, Values
 from ..ppl_models.errors import whole
 from .datatree import variable_names
+from .settings import seed_from
 
 
 def to_arviz(
@@ -23,7 +24,7 @@ def to_arviz(
     args: Sequence[Any] = (),
     kwargs: Mapping[str, Any] | None = None,
     draws: int = 1000,
-    random_state: int = 0,
+    random_state: Any = 0,
 ) -> DataTree:
     """The posterior, predictive, pointwise log-likelihood and observed data of a Pyro model.
 
@@ -32,7 +33,7 @@ def to_arviz(
     """
     store = pyro.get_param_store()
     state = store.get_state()
-    with isolated(random_state), store.scope(state):
+    with isolated(seed_from(random_state)), store.scope(state):
         target = Target(model, args, kwargs or {})
         if isinstance(fit, MCMC):
             values = fit.get_samples(group_by_chain=True)

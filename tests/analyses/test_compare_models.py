@@ -104,3 +104,9 @@ def test_an_array_is_refused_when_the_models_order_their_columns_differently(row
     assert statenc.compare_models(models, test).table.tied.all()
     with pytest.raises(InputError, match="order their columns differently"):
         statenc.compare_models(models, test.to_numpy())
+
+
+@pytest.mark.parametrize("own", [{"column_types": {"year": "ignore"}}, {"scale": False}])
+def test_a_typing_of_its_own_is_not_silently_dropped(penguins, own):
+    with pytest.raises(statenc.InputError, match=f"override the {next(iter(own))}"):
+        statenc.compare_models({"vae": statenc.VAE(**own)}, penguins)
