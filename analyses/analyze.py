@@ -15,7 +15,7 @@ from sklearn.base import clone
 from ..inference.progress import check_time, seconds_left, time_limit
 from ..ppl_models.errors import InputError, number
 from .compare_guides import GuideComparison, compare_guides
-from .compare_models import Models, fit_alike, named_estimators, with_baseline
+from .compare_models import Models, fit_alike, named_estimators, shared_schema, with_baseline
 from .estimators.density import DensityEstimator
 from .estimators.vae import VAE
 from .families import BASELINE, FAMILIES
@@ -24,10 +24,9 @@ from .ranking import ModelComparison
 from .report.build import Report, write_report
 from .report.subject import Subject, digest
 from .settings import device_from, seed_from
-from .split import choose_columns, find_types
+from .split import choose_columns
 from .tables.folders import check_target, replacing
 from .tables.samples import Sample
-from .tables.schema import Schema
 from .tables.sources import as_source
 from .tables.write import write_csv
 
@@ -166,7 +165,7 @@ def _fit(
     """Fit what is not yet fitted, with one typing. A model that fails is left out."""
     fitted = {name: model for name, model in estimators.items() if hasattr(model, "schema_")}
     schemas = [model.schema_ for model in fitted.values()]
-    schema = schemas[0] if schemas else Schema.infer(train, find_types(train, types))
+    schema = schemas[0] if schemas else shared_schema(estimators, train, types)
     schema.encode(test)  # a bad cell among the held-out rows is refused before any fit
     waiting = [name for name in estimators if name not in fitted]
     with time_limit(FITTING * seconds_left()):

@@ -99,12 +99,20 @@ def with_baseline(estimators: Mapping[str, Any]) -> dict[str, Any]:
     return {**estimators, BASELINE: estimators.get(BASELINE) or new_estimator(BASELINE)}
 
 
+def shared_schema(estimators: Mapping[str, Any], train: pd.DataFrame, types: Any) -> Schema:
+    """One typing for all. A likelihood that one of them names has its say in it."""
+    found = find_types(train, types)
+    for model in estimators.values():
+        if getattr(model, "likelihood", "auto") != "auto":
+            return clone(model).set_params(column_types=found)._infer_schema(train, None)
+    return Schema.infer(train, found)
+
+
 def fit_alike(
     estimators: Mapping[str, Any], train: pd.DataFrame, types: Any, seed: int
 ) -> dict[str, Any]:
     """Fit copies of the estimators, with one typing from the training rows."""
-    schema = Schema.infer(train, find_types(train, types))
-    shared = {"column_types": schema, "random_state": seed}
+    shared = {"column_types": shared_schema(estimators, train, types), "random_state": seed}
     return {
         name: clone(model).set_params(**shared).fit(train) for name, model in estimators.items()
     }

@@ -74,4 +74,5 @@ def _python_state(owner: Any) -> list[Any]:
 
 
 def _agree(eager: Tensor, replayed: Tensor) -> bool:
-    return not bool((eager - replayed).norm() > 1e-3 * eager.norm())
+    close = not (eager - replayed).norm() > 1e-3 * eager.norm()
+    return close and torch.equal(eager.isfinite(), replayed.isfinite())

@@ -1,8 +1,8 @@
 """Ways to run a recorded graph: operation by operation, compiled, or as a CUDA graph."""
 
+import logging
 import warnings
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 
 import torch
 from torch import Tensor, fx
@@ -23,11 +23,13 @@ def runner(recording: Recording, inputs: Sequence[Tensor], calls: int) -> Step:
     def plain(*inputs: Tensor) -> tuple[Tensor, ...]:
         return forward(*inputs, *held)
 
-    with suppress(Exception):  # such as a missing compiler, or a kernel that cannot be captured
+    try:
         if any(x.is_cuda for x in held):
             return _captured(plain, inputs)
         if calls * (len(module.graph.nodes) - len(held)) > WORTH_COMPILING:
             return _compiled(module, inputs, held)
+    except Exception:  # such as a missing compiler, or a kernel that cannot be captured
+        logging.getLogger("statenc").info("The step is replayed uncompiled.", exc_info=True)
     return plain
 
 

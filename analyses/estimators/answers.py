@@ -94,7 +94,7 @@ class Answers(Estimator):
             )
         for draw, table in found:
             if draws is not None:
-                table.insert(0, "draw", draw + 1, allow_duplicates=True)
+                table.insert(0, "draw (imputed)" if "draw" in table else "draw", draw + 1)
             yield table
 
     def _filled(self, X: Any, draws: int | None, seed: int) -> list[Any]:

@@ -162,9 +162,12 @@ class Fitting:
 def _row_weights(sample_weight: Any, n: int) -> np.ndarray | None:
     if sample_weight is None:
         return None
-    weights = np.array(sample_weight, dtype=float)
+    try:
+        weights = np.array(sample_weight, dtype=float)
+    except (TypeError, ValueError) as error:
+        raise InputError("sample_weight must hold a number for each row.") from error
     if weights.shape != (n,):
         raise InputError(f"sample_weight has shape {weights.shape}, but there are {n} rows.")
     if not np.isfinite(weights).all() or (weights < 0).any() or not weights.any():
         raise InputError("Each sample weight must be finite and not negative, and not all zero.")
-    return weights
+    return weights / min(1, weights[weights > 0].mean())  # small weights do not mean few rows

@@ -184,7 +184,7 @@ class NetworkEstimator(SizedAnswers):
         training, held = hold_out(data, share, MOST_VALIDATION_ROWS)
         batch_size = auto(self.batch_size, size.batch * data.job.team.size)
         rows, batches = training.sample, Shuffled(training, whole(batch_size, "batch_size"))
-        steps = size.steps * len(phases)
+        steps = max(size.steps, batches.per_epoch) * len(phases)
         if frozen and objective.draws * guide.strata > 1 and not self._is_linear():
             steps //= 2  # a guide alone, with several draws, needs fewer
         if not is_auto(self.max_epochs):

@@ -105,6 +105,7 @@ class VAE(NetworkEstimator, DensityEstimator):
     def _swapped(self, guide: Any, seed: int | None = None) -> Self:
         """The same copy, with its new guide checked but not yet trained."""
         other = deepcopy(self).set_params(**guide_settings(guide))
+        other.calibration_ = None  # scores change with the guide
         other.seed_ = self.seed_ if seed is None else seed
         with isolated(other.seed_):
             other.model_.cpu()  # where a new guide is tried

@@ -45,7 +45,7 @@ def _sizes(subject: Subject, name: str, model: GaussianMixture) -> Iterator[Bloc
         f"The weight of each component of {name}, and how many rows it is the likeliest for, "
         f"out of {subject.describe(rows)}."
     )
-    train = subject.train
+    train, refits = subject.train, None
     if train is not None and k > 1 and train.size * k <= MOST_REFITTED:
         refits = bootstrap(model, train, REFITS, random_state=subject.seed)
         table["stability"] = refits.stability
@@ -62,7 +62,7 @@ def _sizes(subject: Subject, name: str, model: GaussianMixture) -> Iterator[Bloc
     tried, label = model.selection_.n_components, getattr(labels, "name", None)
     at_limit = tried.min() < k == tried.max()
     yield from findings.about_clusters(name, pd.Series(scores), label, at_limit)
-    if "bootstrap" in caption:
+    if refits is not None:
         yield from findings.about_stability(name, refits.stability)
     yield Table(f"clusters_{name}", table, caption)
     caption = (

@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from ...inference.psis import RELIABLE
-from ..ranking import ModelComparison
+from ..ranking import ModelComparison, listed
 from .blocks import Finding
 
 FEW_HELD_OUT = 30  # rows
@@ -152,5 +152,4 @@ def about_strangest(rows: pd.DataFrame) -> Iterator[Finding]:
 
 def _some(names: Sequence[Any], most: int = 4) -> str:
     shown = [str(name)[:60] for name in names[:most]]
-    *first, last = shown + ["others"] * (len(names) > most)
-    return f"{', '.join(first)} and {last}" if first else last
+    return listed(shown + ["others"] * (len(names) > most))

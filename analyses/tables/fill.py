@@ -25,6 +25,8 @@ def fill_blanks(
         if blank.any() or retype:
             source = rounded if column.decimals == 0 else exact
             new = source[column.name].set_axis(frame.index)
+            if column.mark == "," and cells.dtype.kind == "O" and not retype:
+                new = new.map(lambda x: np.format_float_positional(x, trim="0").replace(".", ","))
             place = aligned.columns.get_loc(column.name)
             filled.isetitem(place, _merged(cells, new, blank, new.dtype if retype else cells.dtype))
     return filled

@@ -154,3 +154,12 @@ def test_explain_covers_every_cell_of_a_wide_row():
     precision = np.linalg.inv(np.cov(drawn.T))
     expected = np.square((rows - drawn.mean(0)) @ precision) / precision.diagonal() / 2
     assert_allclose(vae.explain(rows), expected, rtol=0.1, atol=0.2)
+
+
+def test_a_filled_cell_of_text_keeps_its_columns_decimal_comma():
+    amounts = [f"{i}.100,5" for i in range(1, 40)]
+    table = pd.DataFrame({"a": [*amounts, None], "b": np.sin(np.arange(40))})
+    model = FactorModel(0).fit(table)
+    filled = model.impute(table)
+    assert filled.a[:39].tolist() == amounts
+    assert model.to_batch(filled).values[-1, 0] == pytest.approx(0, abs=1e-9)  # the mean

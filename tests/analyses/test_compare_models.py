@@ -110,3 +110,11 @@ def test_an_array_is_refused_when_the_models_order_their_columns_differently(row
 def test_a_typing_of_its_own_is_not_silently_dropped(penguins, own):
     with pytest.raises(statenc.InputError, match=f"override the {next(iter(own))}"):
         statenc.compare_models({"vae": statenc.VAE(**own)}, penguins)
+
+
+def test_a_named_likelihood_types_the_columns_for_all_models():
+    counts = pd.DataFrame(np.random.default_rng(0).poisson(5, (200, 3)), columns=list("abc"))
+    found = statenc.compare_models(
+        {"vae": statenc.VAE(1, likelihood="poisson", max_epochs=5)}, counts
+    )
+    assert found.table.log_evidence.to_numpy() == pytest.approx(3 * -2.204, abs=0.3)  # its entropy

@@ -139,3 +139,12 @@ def test_to_arviz_holds_the_rows_and_survives_netcdf(fitted, penguins, tmp_path,
         simulated = tree["posterior_predictive"]["body_mass_g"]
         assert simulated.shape == tree["posterior"]["z"].shape[:3] == (1, 20, 40)
         assert simulated.mean() == pytest.approx(penguins.body_mass_g.mean(), rel=0.1)
+
+
+def test_weights_that_are_shares_choose_as_the_rows_do():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(300, 2)) + 8 * (np.arange(300) % 2)[:, None]
+    mixture = statenc.GaussianMixture(range(1, 5), "diag", n_init=3, random_state=0)
+    assert mixture.fit(x, sample_weight=np.full(300, 1 / 300)).n_components_ == 2
+    with pytest.raises(statenc.InputError, match="a number for each row"):
+        mixture.fit(x, sample_weight="w")
