@@ -24,7 +24,7 @@ from .ranking import ModelComparison
 from .report.build import Report, write_report
 from .report.subject import Subject, digest
 from .settings import device_from, seed_from
-from .split import choose_columns
+from .split import choose_columns, find_columns, likely_group
 from .tables.folders import check_target, replacing
 from .tables.samples import Sample
 from .tables.sources import as_source
@@ -87,6 +87,11 @@ def analyze(
         source = None if opened is None or isinstance(table, np.memmap) else opened.name
         sample = Sample.of(table if opened is None else opened, seed)
         frame = sample.frame
+        if group is None and time is None:
+            named = [label] if np.ndim(label) == 0 else []
+            group = likely_group(
+                frame, [*named, *find_columns(frame, columns), *(column_types or {})]
+            )
         chosen = choose_columns(frame, sample.labels(label), columns, exclude, group, time)
         rows, split, journal = chosen.frame, chosen.split(seed), Journal()
         train, test = rows[split.folds != 0], rows[split.folds == 0]

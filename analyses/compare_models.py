@@ -1,6 +1,7 @@
 """Which model gives new rows the most probability?"""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -10,7 +11,7 @@ from sklearn.base import clone
 
 from ..inference.ais import anneal
 from ..inference.isolation import isolated
-from ..inference.progress import OutOfTime, track
+from ..inference.progress import OutOfTime, seconds_left, track
 from ..ppl_models.errors import InputError
 from ..ppl_models.sizes import matrix_columns
 from .estimators.answers import Answers
@@ -18,12 +19,13 @@ from .estimators.density import DensityEstimator
 from .families import BASELINE, FAMILIES, new_estimator
 from .ranking import ModelComparison, rank
 from .settings import seed_from
-from .split import choose_columns, find_types
+from .split import choose_columns, find_types, likely_group
 from .tables.frames import as_frame, is_unnamed
 from .tables.samples import in_memory
 from .tables.schema import Schema
 
 Models = Sequence[str] | Mapping[str, Any]
+PART_ROWS = 50
 HIDDEN_CELLS = 100_000  # the most that the ranking by hidden cells looks at, in one fold
 SLACK_ROWS, SLACK_TEMPERATURES = 30, 200
 
@@ -63,6 +65,8 @@ def compare_models(
         found = ranking_of([(estimators, plain)], choose_columns(plain, group=group).group)
         return replace(found, rows=found.rows.set_axis(frame.index))
     frame = frame.reset_index(drop=True)
+    if group is None and time is None:
+        group = likely_group(frame, column_types or {})
     chosen = choose_columns(frame, group=group, time=time)
     split, estimators = chosen.split(seed), with_baseline(estimators)
     folds = [
@@ -130,20 +134,31 @@ def ranking_of(
             "add a VAE, a FactorModel or a GaussianMixture."
         )
     _check_comparable(models)
-    scores, errors = [], []
+    scores, errors = list[pd.DataFrame](), list[pd.DataFrame]()
     for fold, held in fits:
-        names = track(densities, "Scoring", len(densities))
-        found = {name: np.asarray(fold[name].score_samples(held)) for name in names}
-        scores.append(pd.DataFrame(found, held.index))
-        if len(fold) == len(models):
-            held = held[:: 1 + held.size // HIDDEN_CELLS]
-            errors.append(pd.DataFrame({n: fold[n]._hidden_errors(held) for n in fold}, held.index))
+        stride = 1 + held.size // HIDDEN_CELLS
+        for part in track(_parts(held), "Scoring"):
+            with suppress(OutOfTime):
+                found = {name: np.asarray(fold[name].score_samples(part)) for name in densities}
+                if len(fold) == len(models):
+                    some = part[::stride]
+                    missed = {name: fold[name]._hidden_errors(some) for name in fold}
+                    errors.append(pd.DataFrame(missed, some.index))
+                scores.append(pd.DataFrame(found, part.index))
+    if not scores:
+        raise OutOfTime
     rows, hidden = pd.concat(scores), pd.concat(errors)
-    if len(fits) > 1:
+    if len(scores) > 1:
         rows = rows.sort_index()
     sizes = {name: _size(model) for name, model in densities.items()}
     bounds = {name: (lambda m=m: _slack(m, first)) for name, m in densities.items() if not m.exact}
     return rank(rows, hidden, sizes, bounds, groups, len(fits))
+
+
+def _parts(held: pd.DataFrame) -> list[pd.DataFrame]:
+    """Under a time limit, even samples of the rows. Those that are scored in time then count."""
+    count = 1 if seconds_left() == np.inf else max(1, len(held) // PART_ROWS)
+    return [held.iloc[start::count] for start in range(count)]
 
 
 def _size(model: Any) -> int:

@@ -58,7 +58,8 @@ def on_fitted(
     elif fitted.amortization_gap >= fitted.approximation_gap:
         yield (
             "encoder",
-            f"Enlarge or retrain the encoder: of the fitted guide's gap of {gap}, "
+            "Enlarge or retrain the encoder (hidden, max_epochs), or set refine=True: "
+            f"of the fitted guide's gap of {gap}, "
             f"{fitted.amortization_gap:.2f} goes when each row is refined within the same family.",
         )
     elif pd.isna(fitted.approximation_gap):

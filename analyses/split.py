@@ -11,8 +11,10 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from ..ppl_models.errors import InputError
+from .tables.cells import is_nested
 from .tables.dates import to_seconds
 from .tables.frames import image_shape
+from .tables.rules import FEW_LEVELS, IDENTIFIER
 
 TEST_SHARE = 0.2
 MOST_TEST_ROWS = 10_000
@@ -52,6 +54,18 @@ def choose_columns(
     if len(left_out) == frame.shape[1]:
         raise InputError("No column is left to fit; exclude fewer, or choose more.")
     return Chosen(frame.drop(columns=list(left_out)), labels, left_out, *splitting)
+
+
+def likely_group(frame: pd.DataFrame, spoken_for: Iterable[Any]) -> Any:
+    """An identifier that repeats, as a patient's does over visits. Its rows are not independent."""
+    taken = {str(name) for name in spoken_for}
+    for name in frame.columns:
+        if IDENTIFIER.fullmatch(str(name)) and name not in taken and not is_nested(frame[name]):
+            sizes = frame[name].value_counts()
+            sizes, whole = sizes[sizes > 0], sizes.sum() == len(frame)
+            if whole and FEW_LEVELS < len(sizes) < 0.9 * len(frame) > 5 * sizes.max():
+                return name
+    return None
 
 
 def find_labels(frame: pd.DataFrame, label: Any) -> pd.Series | None:

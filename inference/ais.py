@@ -114,7 +114,7 @@ def anneal(
 ) -> Reference:
     """A stochastic lower bound on each row's log p(x). Many `draws` need as many chains."""
     parts, chains = [], max(chains, draws)
-    for chunk in map(batch.take, pieces(batch, PILOTS + chains)):
+    for chunk in map(batch.take, pieces(model, batch, PILOTS + chains)):
         with threads_for(chains * chunk.n_rows, model):
             z, log_weights = Annealer(model, chunk, temperatures).forward(chains)
         error = log_weights.softmax(0).std(0) * math.sqrt(chains)
@@ -128,7 +128,7 @@ def bidirectional(
 ) -> tuple[Tensor, Tensor]:
     """Stochastic lower and upper bounds on log p(x), for rows `x` simulated from latents `z`."""
     lower, upper = [], []
-    for rows in pieces(Batch(x), PILOTS + chains):
+    for rows in pieces(model, Batch(x), PILOTS + chains):
         annealer = Annealer(model, Batch(x[rows]), temperatures)
         with threads_for(chains * len(x[rows]), model):
             lower.append(log_mean_exp(annealer.forward(chains)[1]))

@@ -32,7 +32,7 @@ def ranks(model: Model, guide: Posterior, simulated: Simulated) -> Tensor:
     All are uniform for the true posterior. The prior is too in z, and fails only in the last.
     """
     parts = []
-    for rows in pieces(Batch(simulated.x), DRAWS):
+    for rows in pieces(model, Batch(simulated.x), DRAWS):
         x = simulated.x[rows]
         z = torch.cat([simulated.z[rows][None], guide.for_rows(rows).posterior(x).sample((DRAWS,))])
         values = torch.cat([z, model.decoder(z, None).log_prob(x)[..., None]], -1)
@@ -49,7 +49,7 @@ def latent_use(model: Model, guide: Posterior, batch: Batch) -> tuple[Tensor, Te
     """
     prior = model.prior().sample((20_000,))
     moments = []
-    for rows in pieces(batch, 1000):
+    for rows in pieces(model, batch, 1000):
         z = guide.for_rows(rows).posterior(*batch.take(rows)[:2]).sample((1000,))
         moments.append(torch.stack(torch.var_mean((z - prior.mean(0)) / prior.std(0), 0)))
     variance, mean = torch.cat(moments, 1)

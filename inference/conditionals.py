@@ -36,7 +36,7 @@ def _particles(
     encoder is out of its depth. With a `seed`, a row's draws follow from its content.
     """
     prior: Any = model.prior()
-    for rows in pieces(batch, FROM_GUIDE + FROM_PRIOR):
+    for rows in pieces(model, batch, FROM_GUIDE + FROM_PRIOR):
         x, mask, _ = chunk = batch.take(rows)
         q = guide.for_rows(rows).posterior(x, mask)
         with nullcontext() if seed is None else RowNoise(chunk, seed):

@@ -71,9 +71,10 @@ def draw(
     return poutine.trace(poutine.replay(plate(model), proposed)).get_trace(*args), proposed
 
 
-def pieces(batch: Batch, draws: int) -> Iterator[slice]:
+def pieces(model: Any, batch: Batch, draws: int) -> Iterator[slice]:
     """Split the rows so that `draws` for each take a bounded amount of memory."""
-    width = max(64, batch.values.shape[1])  # a narrow table still has hidden layers
+    outputs = getattr(getattr(getattr(model, "decoder", None), "blocks", None), "outputs", ())
+    width = max(64, batch.values.shape[1], sum(outputs))  # a narrow table still has hidden layers
     size = max(1, CELLS_AT_ONCE // max(draws, min(draws, DRAWS_AT_ONCE) * width))
     for start in range(0, batch.n_rows, size):
         check_time()
@@ -86,7 +87,7 @@ def row_terms(
 ) -> Iterator[Terms]:
     """The terms for a few rows at a time. A row's draws are seeded from its content."""
     sizes = [min(DRAWS_AT_ONCE, draws - done) for done in range(0, draws, DRAWS_AT_ONCE)]
-    for rows in pieces(batch, draws):
+    for rows in pieces(model, batch, draws):
         chunk, proposal = batch.take(rows), guide.for_rows(rows)
         noise = RowNoise(chunk, seed)
         parts = [read_terms(*draw(model, proposal, chunk, size, noise)) for size in sizes]

@@ -38,7 +38,7 @@ def resample(z: Tensor, log_weights: Tensor, draws: int) -> Tensor:
 @torch.no_grad()
 def exact(model: Model, bayes: Posterior, batch: Batch, draws: int = 1) -> Reference:
     parts = []
-    for chunk in map(batch.take, pieces(batch, draws)):
+    for chunk in map(batch.take, pieces(model, batch, draws)):
         evidence = exact_evidence(model, bayes, chunk).double()
         z = bayes.posterior(chunk.values, chunk.mask).sample((draws,)).transpose(0, 1)
         parts.append(Reference(evidence, torch.zeros_like(evidence), z))
@@ -53,7 +53,7 @@ def quadrature(model: Model, batch: Batch, draws: int = 1) -> Reference:
     side = round(FIRST_CELLS ** (1 / 2) * (8 if latent == 1 else 1))
     width = 2 * REACH * prior.std(0) / side
     grid = prior.mean(0) + width * _lattice(side, latent).to(prior)
-    chunks = list(map(batch.take, pieces(batch, 1024)))
+    chunks = list(map(batch.take, pieces(model, batch, 1024)))
     return Reference.join(
         [_integrate(model, c, grid, width, draws) for c in track(chunks, "Summing")]
     )

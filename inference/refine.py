@@ -22,7 +22,9 @@ JUDGING_DRAWS = 256
 def refine(model: Model, guide: Guide, batch: Batch, seed: int, steps: int = STEPS) -> PerRow:
     """Raise each row's own ELBO. Measure the result on fresh draws, from another seed."""
     batch = batch._replace(weights=None)
-    parts = [_refine(model, guide, batch.take(rows), seed, steps) for rows in pieces(batch, DRAWS)]
+    parts = [
+        _refine(model, guide, batch.take(rows), seed, steps) for rows in pieces(model, batch, DRAWS)
+    ]
     return PerRow(guide, torch.cat(parts))
 
 

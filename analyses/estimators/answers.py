@@ -17,8 +17,10 @@ from ...inference.progress import track
 from ...ppl_models.data import Batch
 from ...ppl_models.errors import InputError, whole
 from ..settings import seed_from
+from ..tables.align import some
 from ..tables.fill import fill_blanks, solve_dependences
 from ..tables.frames import as_frame
+from ..tables.rules import FEW_LEVELS
 from ..tables.samples import in_memory
 from ..tables.sources import as_source
 from ..tables.write import check_file, write_blocks
@@ -135,9 +137,14 @@ class Answers(Estimator):
         check_is_fitted(self)
         return like(X, self._strangeness(as_frame(X)), "anomaly_score")
 
+    def _penalties(self, frame: pd.DataFrame) -> pd.DataFrame:
+        """A new category is no fault in a column that has many, such as species or towns."""
+        broken, rare = self.schema_.violations(frame), np.log(self.schema_.n_rows + 2)
+        many = {column.name for column in self.schema_.columns if len(column.levels) > FEW_LEVELS}
+        return broken * np.array([rare if name in many else BROKEN for name in broken])
+
     def _strangeness(self, frame: pd.DataFrame, evidence: Any = None) -> np.ndarray:
-        broken = self.schema_.violations(frame).to_numpy().sum(1)
-        scores = self._surprise(frame, evidence) + BROKEN * broken
+        scores = self._surprise(frame, evidence) + self._penalties(frame).to_numpy().sum(1)
         return np.where(np.isnan(scores), np.inf, scores)  # only a vast cell overflows
 
     @by_blocks
@@ -149,8 +156,8 @@ class Answers(Estimator):
         frame, batch = as_frame(X), self.to_batch(X)
         cells = self._per_row(self._cell_surprise, batch).masked_fill(~batch.observed, torch.nan)
         table = pd.DataFrame(cells.double().numpy(), frame.index, list(self.schema_.fitted))
-        for name, broken in self.schema_.violations(frame).items():
-            table[name] = np.where(broken, BROKEN, table.get(name, 0.0))
+        for name, penalty in self._penalties(frame).items():
+            table[name] = np.where(penalty, penalty, table.get(name, 0.0))
         table = table[[name for name in self.schema_.names if name in table]]
         if self.schema_.image_shape and not isinstance(X, pd.DataFrame):
             return self.schema_.to_array(table)
@@ -206,5 +213,6 @@ class Answers(Estimator):
         broken = self.schema_.violations(frame)
         for name in broken.columns[broken.any()]:
             value = frame[name][broken[name]].iloc[0]
-            raise InputError(f"Column {name!r} never held {value!r}; give a value that it did.")
+            levels = self.schema_.columns[self.schema_.names.index(name)].levels
+            raise InputError(f"Column {name!r} never held {value!r}; choose from {some(levels)}.")
         return frame

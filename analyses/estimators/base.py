@@ -208,7 +208,7 @@ class Estimator(TransformerMixin, BaseEstimator):
 
     @property
     def _chunk_rows(self) -> int:
-        return max(1, CELLS_PER_CHUNK // max(64, len(self.schema_.features)))
+        return max(1, CELLS_PER_CHUNK // max(64, self.schema_.width))
 
     def _per_row(
         self, compute: Callable[[Batch], Tensor], batch: Batch | Unread, size: int = 0

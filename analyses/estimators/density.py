@@ -33,6 +33,10 @@ class DensityEstimator(Answers):
         """log p(x) of each scaled row."""
         raise NotImplementedError
 
+    def _rough_evidence(self, batch: Batch) -> Tensor:
+        """The same, where many are to be averaged."""
+        return self._log_evidence(batch)
+
     def _elbo(self, batch: Batch) -> Tensor:
         return self._log_evidence(batch)  # the Bayes encoder leaves no gap
 
@@ -67,7 +71,7 @@ class DensityEstimator(Answers):
         partial = (~batch.observed.all(1)).nonzero()[:, 0]
         for rows in partial.split(self._chunk_rows) if len(partial) else []:
             cells = self._completions(batch.take(rows), COMPLETIONS, self.seed_).flatten(0, 1)
-            found = self._per_row(self._log_evidence, Batch(cells)).numpy()
+            found = self._per_row(self._rough_evidence, Batch(cells)).numpy()
             found = found + self.schema_.log_jacobian(self.schema_.decode(cells))
             scores[rows.numpy()] = (
                 (self._remoteness(cells) - found).reshape(-1, COMPLETIONS).mean(1)

@@ -158,6 +158,11 @@ class FactorModel(SizedAnswers, DensityEstimator):
     def _candidates(self, columns: int, rows: int, isotropic: bool) -> Iterator[int]:
         if self.n_components != "auto":
             k = whole(self.n_components, "n_components", least=0)
+            if k and not columns:
+                raise InputError(
+                    "Factors need columns of numbers, and the table has none; type scores such as "
+                    "Likert items as 'continuous', or use a VAE."
+                )
             if k > min(columns, rows):
                 limit = f"{rows} rows" if k > rows else f"{columns} columns of numbers"
                 raise InputError(f"n_components={k} is more than the {limit}; ask for fewer.")

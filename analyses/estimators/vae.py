@@ -198,8 +198,11 @@ class VAE(NetworkEstimator, DensityEstimator):
         usual = super()._likelihoods()
         return {kind: fixed if new is FixedGaussian else new for kind, new in usual.items()}
 
-    def _log_evidence(self, batch: Batch) -> Tensor:
-        draws = whole(self.score_draws, "score_draws")
+    def _rough_evidence(self, batch: Batch) -> Tensor:
+        return self._log_evidence(batch, fewer=5)
+
+    def _log_evidence(self, batch: Batch, fewer: int = 1) -> Tensor:
+        draws = max(1, whole(self.score_draws, "score_draws") // fewer)
         terms = row_terms(self.model_, self._guide_for(batch), batch, draws, self.seed_)
         return torch.cat([log_mean_exp(part.log_weights.double()) for part in terms])
 

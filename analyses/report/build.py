@@ -133,7 +133,8 @@ def write_report(subject: Subject, folder: Path) -> dict[str, Any]:
             wide = len(subject.schema.fitted) > WIDE and not subject.schema.image_shape
             (packed(tree) if wide else tree).to_netcdf(folder / "posterior.nc", engine="h5netcdf")
     builders = {a: (title, partial(build, subject)) for a, (title, build) in SECTIONS.items()}
-    facts = {"title": subject.title, "leader": subject.leader, "data": inputs.data_facts(subject)}
+    leader = subject.leader if subject.ranking or len(subject.models) == 1 else None
+    facts = {"title": subject.title, "leader": leader, "data": inputs.data_facts(subject)}
     return write_page(builders, facts | {"run": inputs.run_facts(subject)}, subject.journal, folder)
 
 

@@ -51,6 +51,8 @@ def _sizes(subject: Subject, name: str, model: GaussianMixture) -> Iterator[Bloc
         table["stability"] = refits.stability
         yield Table(f"intervals_{name}", refits.intervals)
         caption += f" Stability is its mean overlap with its match in {REFITS} bootstrap refits."
+    elif k > 1:
+        caption += " Their stability was not measured here; statenc.bootstrap does that."
     if labels is not None and len(labels):
         found = found[labels.index]
         counts = pd.crosstab(found.to_numpy(), labels.to_numpy())
@@ -121,6 +123,8 @@ def _uncertain(subject: Subject, name: str, model: GaussianMixture) -> Iterator[
 
 
 def _short(value: Any) -> str:
+    if isinstance(value, pd.Timestamp):
+        return f"{value:%Y-%m-%d %H:%M}"
     return f"{value:.5g}" if isinstance(value, float) else str(value)
 
 

@@ -7,9 +7,12 @@ import pandas as pd
 
 from ...inference.psis import RELIABLE
 from ..ranking import ModelComparison, listed
+from ..tables.schema import Schema
 from .blocks import Finding
 
 FEW_HELD_OUT = 30  # rows
+OFTEN_BLANK = 0.3  # of a category's cells
+UNRELATED = 0.03  # adjusted mutual information
 TYPICAL_SHARE = 0.25  # of the mean lead, that the median row should reach
 UNRELIABLE_SHARE = 0.25  # of the rows, with k̂ above RELIABLE
 UNSTABLE = 0.75  # the mean Jaccard overlap of a cluster with its match in a refit
@@ -38,6 +41,16 @@ def about_data(facts: dict[str, Any], image_shape: Sequence[int] | None) -> Iter
         )
     if facts["held_out_rows"] < FEW_HELD_OUT:
         yield Finding("So few held-out rows make every score and check rough.", warning=True)
+
+
+def about_blanks(schema: Schema) -> Iterator[Finding]:
+    often = OFTEN_BLANK * schema.n_rows
+    if names := [c.name for c in schema.columns if c.coded and c.blanks > often and not c.aside]:
+        yield Finding(
+            f"Many cells of {_some(names)} are blank, and are taken as unknown. If a blank there "
+            "means 'none', write a word in its place, or filled and simulated rows will be wrong.",
+            warning=True,
+        )
 
 
 def about_scores(ranking: ModelComparison) -> Iterator[Finding]:
@@ -74,7 +87,9 @@ def about_clusters(name: str, scores: pd.Series, label: Any, at_limit: bool) -> 
     text = f"{name} finds {count} component{'s' * (count != 1)}"
     if at_limit:
         text += " (the most that it tried)"
-    if "adjusted_rand" in scores and count > 1:
+    if count > 1 and scores.get("adjusted_mutual_information", 1) < UNRELATED:
+        text += f", which have next to nothing to do with '{label}'"
+    elif "adjusted_rand" in scores and count > 1:
         text += (
             f", and {scores.purity:.0%} of held-out rows have their component's commonest "
             f"'{label}' (adjusted Rand index {scores.adjusted_rand:.2f})"

@@ -20,7 +20,7 @@ READINGS = ["elbo", "log_evidence", "gap", "reconstruction", "rate", "energy", "
 def scores(subject: Subject) -> Iterator[Block]:
     if not (ranking := subject.ranking) or ranking.table.empty:
         return
-    rows = subject.describe(subject.scored)
+    rows = subject.describe(subject.scored[: len(ranking.rows)])
     if ranking.folds > 1:
         rows = f"{len(ranking.rows):,} rows, each held out in one of {ranking.folds} folds"
     yield from findings.about_scores(ranking)

@@ -10,6 +10,7 @@ from matplotlib.lines import Line2D
 from scipy.stats import gaussian_kde
 
 from ..compare_guides import FITTED, MEANS, GuideComparison
+from ..estimators.vae import VAE
 from ..ranking import CLEAR
 from .blocks import Block, Finding, Gallery, Panel, Table
 from .plots import BLUE, COLOURS, GREY, ORANGE, new_plot, plain, plot_khat
@@ -22,7 +23,11 @@ def guides(subject: Subject) -> Iterator[Block]:
     if (found := subject.guides) is None:
         return
     table = _with_fitted(found)
-    yield Finding(str(found.verdict), warning=found.verdict.kinds[0] != "good-enough")
+    matters = isinstance(subject.models[subject.leader], VAE)
+    yield Finding(
+        ("" if matters else "Should you use the VAE: ") + found.verdict,
+        warning=matters and found.verdict.kinds[0] != "good-enough",
+    )
     yield (
         "The whole model was trained afresh with each guide, so this compares models, not guides: "
         "each has its own log p(x)."

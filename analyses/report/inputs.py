@@ -22,12 +22,15 @@ def data(subject: Subject) -> Iterator[Block]:
     if subject.taken.note:
         yield Finding(subject.taken.note)
     yield from findings.about_data(facts, schema.image_shape)
+    yield from findings.about_blanks(schema)
     yield (
         f"Types, scales and parameters were learnt from {facts['training_rows']:,} training rows. "
         f"Scores and checks use the {facts['held_out_rows']:,} held-out rows, "
         "and are fair as long as those rows had no part in the fit."
     )
     if subject.split:
+        for name in (n for n, why in subject.left_out.items() if why == "used to split"):
+            yield Finding(f"'{name}' decided which rows were held out, and was not fitted.")
         one = "one fold of " * (subject.split.n_folds > 1 and not subject.other_folds)
         yield f"The rows were parted by {one}{subject.split.how}, with copies of a row on one side."
     if subject.fitted_elsewhere:
@@ -86,6 +89,8 @@ def next_steps(subject: Subject) -> Iterator[Block]:
     if skipped := subject.journal.skipped:
         yield Finding(f"To keep the budget, {len(skipped)} steps were skipped.", warning=True)
         yield f"Skipped: {'; '.join(skipped)}."
+    if "Scoring the models" in skipped:
+        yield Finding("No time was left to rank the models; raise the budget.", warning=True)
     if subject.train is None or not subject.ranking:
         return
     leader, refitted = (
@@ -97,9 +102,10 @@ def next_steps(subject: Subject) -> Iterator[Block]:
     if leader == BASELINE:
         yield Finding("No model beats independent columns, so these rows show no structure to use.")
     else:
-        yield Finding(
-            f"Use {leader}, the simplest of the best-scoring models. It is saved as {folder}."
+        why = ", the simplest of the best-scoring models" * int(
+            subject.ranking.table.tied.sum() > 1
         )
+        yield Finding(f"Use {leader}{why}. It is saved as {folder}.")
     if subject.taken.note:
         yield "To fit a model to every row of the table, use statenc fit."
     yield "These commands encode rows, fill their blanks, score them and draw new ones:"

@@ -8,6 +8,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from ..estimators.autoencoders import Autoencoder
+from ..estimators.factor import FactorModel
 from ..estimators.mixture import GaussianMixture
 from ..tables.schema import Schema
 from .blocks import Block, Gallery, Panel, Table
@@ -40,8 +41,9 @@ def latent_space(subject: Subject) -> Iterator[Block]:
             "to the model. Codes with more than two dimensions are shown along the two directions "
             "that vary most with the data, so groups that overlap here may part in another.",
         )
-    if coder := subject.best_coder:
-        yield from _meanings(subject, coder, values)
+    for name, model in subject.models.items():
+        if name == subject.best_coder or (isinstance(model, FactorModel) and model.n_components_):
+            yield from _meanings(subject, name, values)
 
 
 def _meanings(subject: Subject, name: str, values: np.ndarray) -> Iterator[Block]:
@@ -71,6 +73,8 @@ def _meanings(subject: Subject, name: str, values: np.ndarray) -> Iterator[Block
     )
     yield Table(f"meanings_{name}", table.rename_axis("latent"), caption)
     yield Table(f"latent_correlations_{name}", strengths.rename_axis("column"))
+    if name != subject.best_coder:
+        return
     best = strengths[used].abs().max(axis=1).nlargest(COLOURED_COLUMNS).index
     shown = schema.align(rows)
     yield Gallery(

@@ -61,12 +61,12 @@ class Subject:
 
     @property
     def scored(self) -> pd.DataFrame:
-        rows = SCORED_CELLS // len(self.schema.fitted)
+        rows = SCORED_CELLS // self.schema.width
         return self.sample(np.clip(rows, FEWEST_SCORED, MOST_SCORED))
 
     @property
     def checked(self) -> pd.DataFrame:
-        rows = CHECKED_CELLS // len(self.schema.fitted)
+        rows = CHECKED_CELLS // self.schema.width
         return self.sample(np.clip(rows, FEWEST_CHECKED, MOST_CHECKED))
 
     @property

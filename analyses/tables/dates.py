@@ -43,7 +43,7 @@ def parse_dates(text: pd.Series, dayfirst: bool | None = None) -> pd.Series:
     if best.hasnans:
         raise InputError(
             f"Column {text.name!r} holds dates but also {spellings[best.isna()].iloc[0]!r}; spell "
-            "all its dates one way, or list that value in na_values if it marks a blank."
+            "all its dates one way, or list that value in na_values (--na) if it marks a blank."
         )
     for other in readings:
         if not other.hasnans and (differs := other != best).any():

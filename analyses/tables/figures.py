@@ -93,7 +93,7 @@ def to_floats(cells: pd.Series, shown: str = "") -> np.ndarray:
     if strays := figures.strays(mark):
         raise InputError(
             f"Column {cells.name!r} holds numbers but also {strays[0]!r}; list that in na_values "
-            "if it marks a blank, or give the column the type 'categorical' or 'ignore'."
+            "(--na) if it marks a blank, or fit with the type 'categorical' or 'ignore'."
         )
     return np.asarray(figures.plain(mark).to_numpy(object, na_value=np.nan).astype(float))
 

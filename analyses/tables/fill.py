@@ -15,7 +15,7 @@ def fill_blanks(
     With `retype`, every column takes its dtype from the training table.
     """
     aligned, rounded = schema.align(frame), schema.decode(values, rounded=True)
-    exact = rounded if drawn else schema.decode(values)
+    exact = rounded if drawn else schema.decode(schema.bounded(values))
     filled = frame.copy()
     for column in schema.columns:
         if column.name not in rounded or column.name not in aligned:

@@ -94,6 +94,8 @@ def verify(path: str | PathLike[str], kind: str) -> None:
     """Refuse a folder unless everything that was written to it is there and unchanged."""
     folder = _resolved(path)
     try:
+        if folder.is_file():
+            raise InputError(f"{path} is a file, not a {kind} folder; give the {kind} first.")
         if not folder.is_dir():
             raise InputError(f"There is no {kind} folder at {path}; check the path.")
         found, sums = _manifest(folder)
@@ -104,6 +106,7 @@ def verify(path: str | PathLike[str], kind: str) -> None:
             )
         if found != kind:
             inner = [name.removesuffix(f"/{MANIFEST}") for name in sums if name.endswith(MANIFEST)]
+            inner.sort(key=lambda name: not name.endswith("/recommended"))
             way_out = f"try {Path(path, inner[0])}" if inner else "check the path"
             raise InputError(f"{path} is a statenc {found} folder, not a {kind} folder; {way_out}.")
         present = set(_contents(folder))

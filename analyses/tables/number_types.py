@@ -1,5 +1,6 @@
 """The typing of numbers. They are continuous unless there is a clear reason."""
 
+import math
 import re
 from collections.abc import Collection
 from dataclasses import dataclass, replace
@@ -12,6 +13,7 @@ from .steps import EPS, decimal_places, recording_grid
 
 ENOUGH_ROWS = 20  # to tell a flag from a measurement that happened to take two values
 MANY_COLUMNS = 20
+FEW_VALUES, PILE = 12, 3  # a scale has so few values, or so many rows at its very end
 _SENTINEL = re.compile(r"-?9{2,}(\.9+)?|-[1-9]0{2,}|-?(888+|3276[78])")
 _LARGEST = 1e300
 
@@ -123,8 +125,8 @@ def number_column(column: Column, tally: Tally, scale: bool) -> Column:
     column = replace(column, step=step, origin=origin, decimals=decimals, note=_sentinel(tally))
     if column.type == "proportion":
         return replace(column, bounds=(0.0, 1.0))
-    if column.type == "continuous" and low >= 0 and tally.rows >= ENOUGH_ROWS:
-        column = replace(column, bounds=(0.0, _LARGEST))  # an amount, such as a price or rainfall
+    if column.type == "continuous" and tally.rows >= ENOUGH_ROWS:
+        column = replace(column, bounds=_bounds(tally, decimals))
     if column.type == "positive":  # the grid of the logarithms is finest at the top
         least = 0.0 if decimals is None else 10.0**-decimals
         column = replace(column, step=step / high, bounds=(least, _LARGEST))
@@ -132,6 +134,18 @@ def number_column(column: Column, tally: Tally, scale: bool) -> Column:
         return column
     centre, sd = tally.moments(column.type == "positive")
     return replace(column, centre=centre, scale=max(sd, column.step / 2))
+
+
+def _bounds(tally: Tally, decimals: int | None) -> tuple[float, ...]:
+    """Where made-up numbers must stop: at the ends of a scale, and short of 0 for an amount."""
+    low, high = float(tally.values[0]), float(tally.values[-1])
+    closed = (tally.counts[[0, -1]] >= PILE) | (len(tally.values) <= FEW_VALUES)
+    if not closed[0]:
+        low = -_LARGEST if low < 0 else low / 2
+        if decimals is not None and low > 0:
+            low = round(math.ceil(round(low * 10**decimals, 6)) / 10**decimals, decimals)
+    bounds = low, high if closed[1] else _LARGEST
+    return () if bounds == (-_LARGEST, _LARGEST) else bounds
 
 
 def _is_count_matrix(tallies: Collection[Tally]) -> bool:
@@ -159,6 +173,6 @@ def _sentinel(tally: Tally) -> str:
         if apart and _SENTINEL.fullmatch(spelled):
             return (
                 f"{spelled} (in {tally.counts[end] / tally.rows:.1%} of the cells) may mark a "
-                "blank; it is fitted as a number unless it is listed in na_values"
+                "blank; it is fitted as a number unless it is listed in na_values (--na)"
             )
     return ""

@@ -20,9 +20,12 @@ from .limits import MAX_CATEGORIES
 from .number_types import ENOUGH_ROWS, Tally, default_types, number_column
 
 FEW_LEVELS = 20  # so few are categories even if most occur once
+_NAMES = r"(?i:(.*[ _.-])?id|id[ _.-].*|subject|patient|participant|respondent)|.*[a-z]I[dD]"
+IDENTIFIER = re.compile(_NAMES)  # of a thing that may have several rows
 _COUNTER = re.compile(
-    r"(?i:unnamed: \d+|index|idx|row([ _.]?(names?|num|number|no))?|no\.?|nr|#|obs|case|serial"
-    r"|(.*[ _.-])?id|id[ _.-].*)|.*[a-z]I[dD]|"
+    r"(?i:unnamed: \d+|index|idx|row([ _.]?(names?|num|number|no))?|no\.?|nr|#|obs|case|serial)|"
+    + _NAMES
+    + "|"
 )
 
 
@@ -108,7 +111,8 @@ class Survey:
         if len(tally.values) == 0:
             return replace(column, aside="empty")
         counter = isinstance(name, str) and _COUNTER.fullmatch(name) and name not in self.types
-        if counter and tally.whole and tally.distinct > max(2, 0.9 * self._records):
+        repeated = counter and IDENTIFIER.fullmatch(str(name)) and tally.distinct > FEW_LEVELS
+        if counter and tally.whole and (repeated or tally.distinct > max(2, 0.9 * self._records)):
             return replace(column, type="ignore", aside="identifier")
         self.numbers[name], self.tallies[name] = numbers, tally
         return column

@@ -82,6 +82,11 @@ class Schema:
     def features(self) -> tuple[Feature, ...]:
         return tuple(column.feature for column in self._codec.columns)
 
+    @cached_property
+    def width(self) -> int:
+        """The fitted columns, with a category counted once for each level past its first."""
+        return sum(max(1, feature.levels - 1) for feature in self.features)
+
     @property
     def centres(self) -> Tensor:
         """Own units are centre + scale · value: seconds for dates, logarithms for 'positive'."""
@@ -128,6 +133,16 @@ class Schema:
         if self.image_shape:
             frame.attrs["image_shape"] = self.image_shape
         return frame
+
+    def bounded(self, values: Tensor) -> Tensor:
+        """Encoded rows, with each continuous cell brought within its column's bounds."""
+        limits = [
+            c.bounds if c.bounds and c.type == "continuous" else (-np.inf, np.inf)
+            for c in self._codec.columns
+        ]
+        low, high = (torch.tensor(limits, dtype=torch.float64).T - self.centres) / self.scales
+        margin = 1e-12  # so that rounding on the way back cannot cross a bound
+        return values.double().clamp(low + margin, high - margin)
 
     def to_array(self, frame: pd.DataFrame) -> np.ndarray:
         """The rows as an array; images get their shape back."""

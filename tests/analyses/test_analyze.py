@@ -194,3 +194,15 @@ def test_images_get_pictures_and_bring_their_label(tmp_path):
     assert found.summary["data"]["fitted_columns"] == 12
     assert "images" in Page(found.page).values("id")
     assert "mean of the pixels" in read(found, "checks").index
+
+
+@pytest.mark.parametrize("spell", [int, "P{}".format])
+def test_a_repeated_identifier_keeps_its_rows_together(spell, tmp_path):
+    rng, patient = np.random.default_rng(0), np.arange(200) // 5
+    table = pd.DataFrame(rng.normal(size=(40, 2))[patient] + 0.1 * rng.normal(size=(200, 2)))
+    table["patient_id"] = list(map(spell, patient))
+    table["event"] = np.where(rng.random(200) < 0.5, None, rng.choice(["fall", "fever"], 200))
+    found = statenc.analyze(table, tmp_path / "out", models={"factor": statenc.FactorModel(1)})
+    assert not set(patient[found.held_out]) & set(patient[~found.held_out])
+    assert "patient_id" not in found.recommended.schema_.fitted
+    assert "'patient_id' decided" in str(found) and "Many cells of event are blank" in str(found)

@@ -163,3 +163,31 @@ def test_a_filled_cell_of_text_keeps_its_columns_decimal_comma():
     filled = model.impute(table)
     assert filled.a[:39].tolist() == amounts
     assert model.to_batch(filled).values[-1, 0] == pytest.approx(0, abs=1e-9)  # the mean
+
+
+def test_made_up_cells_stay_on_their_scales():
+    rng = np.random.default_rng(0)
+    z = rng.normal(size=(400, 1)) + 0.3 * rng.normal(size=(400, 4))
+    table = pd.DataFrame(
+        {
+            "item": (4 + 2 * z[:, 0]).round().clip(1, 6),
+            "humidity": (90 + 15 * z[:, 1]).round(1).clip(max=100),
+            "rain": z[:, 2].clip(0).round(2),
+            "lab": np.exp(z[:, 3]).round(2) + 0.1,
+        }
+    )
+    model = FactorModel(1).fit(table)
+    holes = table.mask(rng.random(table.shape) < 0.3)
+    for made in (model.sample(3000), model.impute(holes), model.impute(holes, draws=1)[0]):
+        assert made.item.between(1, 6).all()
+        assert made.humidity.max() <= 100 and made.rain.min() >= 0 and made.lab.min() > 0
+    assert model.sample(3000).humidity.min() < table.humidity.quantile(0.01)  # an open end
+
+
+def test_a_new_category_is_only_rare_among_many():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"town": rng.integers(30, size=600), "sex": rng.choice(["f", "m"], 600)})
+    table = table.assign(town="t" + table.town.astype(str), x=rng.normal(size=600))
+    rows = pd.DataFrame({"town": ["new", "t1"], "sex": ["f", "new"], "x": 0.0})
+    town, sex = FactorModel(0).fit(table).anomaly_score(rows)
+    assert town < 20 < 10_000 < sex

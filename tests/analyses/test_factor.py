@@ -136,5 +136,5 @@ def test_a_table_without_numbers_has_no_factors():
     model = FactorModel().fit(table)
     assert model.n_components_ == 0
     assert model.score_samples(table)[0] == pytest.approx(np.log(30.5 / 61.5 * 40.5 / 61))
-    with pytest.raises(InputError, match="more than the 0 columns"):
+    with pytest.raises(InputError, match="need columns of numbers"):
         FactorModel(1).fit(table)

@@ -243,7 +243,8 @@ def test_simulated_amounts_stop_at_zero_but_the_density_does_not():
     )
     schema, low = Schema.infer(frame), np.full((1, 4), -5.0)
     row = schema.decode(low, rounded=True).iloc[0]
-    assert (row.rain, row.price, row.day.year) == (0, 0, 1969)
+    assert (row.rain, row.day.year) == (0, 1969)
+    assert row.price == pytest.approx(frame.price.min() / 2, abs=0.01)
     assert row.change == pytest.approx(frame.change.mean() - 5 * frame.change.std(ddof=0))
     assert_allclose(schema.encode(schema.decode(low)).values, low)
 
