@@ -67,14 +67,16 @@ class Elbo(Trace_ELBO):
     def rate(self, draws: Draws) -> Tensor:
         return draws.mean(draws.terms.guide - draws.terms.prior)
 
-    def per_row(self, draws: Draws, done: Tensor | None) -> Tensor:
-        beta: Any = self.beta
+    def beta_at(self, done: Tensor | None) -> Any:
         if self.warm_up and done is not None:
-            beta = beta * (done / self.warm_up).clamp(max=1)
+            return self.beta * (done / self.warm_up).clamp(max=1)
+        return self.beta
+
+    def per_row(self, draws: Draws, done: Tensor | None) -> Tensor:
         rate = self.rate(draws)
         if self.free_bits:
             rate = rate + self._unused_allowance(draws, rate)
-        return draws.mean(draws.terms.likelihood) - beta * rate
+        return draws.mean(draws.terms.likelihood) - self.beta_at(done) * rate
 
     def _unused_allowance(self, draws: Draws, rate: Tensor) -> Tensor:
         if not (isinstance(draws.q, Independent) and isinstance(draws.p, Independent)):
@@ -143,32 +145,32 @@ class Iwae(Elbo):
 
     Those drop the guide's score, whose noise would swamp the encoder's signal as draws are added,
     and weigh each draw's path by its normalised weight once more (Tucker et al., 2019).
+    While it warms up, w = log p(x | z) + β (log p(z) − log q(z | x)).
     """
 
     usual_draws = 5
 
     def __init__(self, *settings: Any, **named: Any) -> None:
         super().__init__(*settings, **named)
-        if not super().plain or self.warm_up:
-            raise InputError(
-                "IWAE has no separate KL term for beta, warm_up or free_bits to alter."
-            )
+        if not super().plain:
+            raise InputError("IWAE has no separate KL term for beta or free_bits to alter.")
 
     @property
     def plain(self) -> bool:
         return False
 
     def per_row(self, draws: Draws, done: Tensor | None) -> Tensor:
-        terms, z = draws.terms, draws.z
+        terms, z, beta = draws.terms, draws.z, self.beta_at(done)
+        log_weights = terms.likelihood + beta * (terms.prior - terms.guide)
         if draws.stratified:  # the label's sum leaves no single path to reparameterise twice
-            return (terms.log_weights + draws.q.shares.clamp_min(1e-30).log()).logsumexp(0)
-        log_weights = terms.log_weights
+            return (log_weights + draws.q.shares.clamp_min(1e-30).log()).logsumexp(0)
         if z.requires_grad:
             score = draws.q.log_prob(z.detach())
             path = draws.q.log_prob(z.clone()) - (score - score.detach())
-            log_weights = terms.likelihood + terms.prior - path
+            log_weights = terms.likelihood + beta * (terms.prior - path)
             shares = log_weights.detach().softmax(0).view(*z.shape[:-1], 1)
-            z.register_hook(lambda gradient: gradient * shares)
+            # The dropped score carried a factor β, so only that part of a path is weighed again.
+            z.register_hook(lambda gradient: gradient * (1 - beta + beta * shares))
         return log_weights.logsumexp(0) - math.log(len(log_weights))
 
 

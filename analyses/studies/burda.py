@@ -13,7 +13,7 @@ from .shared import QUICK_ROWS, Pixels, Result, binarised, run
 
 ACTIVE = 0.01  # the variance over images of a unit's posterior mean, above which it is in use
 MODELS = {
-    "VAE": {"objective": "elbo", "max_epochs": 200, "warm_up": 0.3},
+    "VAE": {"objective": "elbo", "max_epochs": 200},
     "IWAE, k = 5": {"objective": "iwae", "max_epochs": 150},
 }
 PUBLISHED = {"VAE": 86.76, "IWAE, k = 5": 85.54}
@@ -31,6 +31,7 @@ def study(folder: Path, quick: bool) -> Result:
             likelihood=Pixels,
             augment=torch.bernoulli,
             learning_rate=0.004,
+            warm_up=0.3,
             validation_fraction=0,
             score_draws=5000,
             random_state=0,

@@ -30,7 +30,7 @@ def manifold(vae: statenc.VAE, side: int) -> np.ndarray:
 
 
 def picture(sheets: dict[str, np.ndarray]) -> Figure:
-    figure = Figure(figsize=(8, 4.8), layout="constrained")
+    figure = Figure(figsize=(8, 5.1), layout="constrained")
     shapes = [sheet.shape[1] / sheet.shape[0] for sheet in sheets.values()]
     for axes, name in zip(figure.subplots(1, 2, width_ratios=shapes), sheets, strict=True):
         axes.imshow(sheets[name], cmap="gray", vmin=0, vmax=1)

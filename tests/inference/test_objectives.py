@@ -63,19 +63,23 @@ def test_iwae_approaches_the_evidence_with_row_weights_outside(name):
     assert found.item() == pytest.approx(expected.item(), abs=0.1)
 
 
-@pytest.mark.parametrize("name", ["mean-field", "flow"])
-def test_doubly_reparameterised_gradients_are_unbiased(name):
+@pytest.mark.parametrize(("name", "beta"), [("mean-field", 1), ("flow", 1), ("mean-field", 0.4)])
+def test_doubly_reparameterised_gradients_are_unbiased(name, beta):
     class Naive(Elbo):
         def per_row(self, draws, done):
-            return draws.terms.log_weights.logsumexp(0)
+            terms = draws.terms
+            return (terms.likelihood + beta * (terms.prior - terms.guide)).logsumexp(0)
 
     model, guide = pair(name)
-    x = model(n=1).detach().expand(2000, -1)
+    x, done = model(n=1).detach().expand(2000, -1), torch.tensor(beta / 2)
     ours, naive = (
         torch.stack(
-            [flat_gradient(o.differentiable_loss(model, guide, x), guide) for _ in range(20)]
+            [
+                flat_gradient(o.differentiable_loss(model, guide, x, done=done), guide)
+                for _ in range(20)
+            ]
         )
-        for o in (Iwae(5), Naive(5))
+        for o in (Iwae(5, warm_up=0.5), Naive(5))
     )
     error = ((ours.var(0) + naive.var(0)).sum() / 20) ** 0.5
     assert (ours.mean(0) - naive.mean(0)).norm() < 2 * error < 0.1 * naive.mean(0).norm()
@@ -92,7 +96,9 @@ def test_doubly_reparameterised_gradients_have_no_noise_at_the_posterior():
 
 
 @pytest.mark.parametrize("name", GUIDES)
-@pytest.mark.parametrize("objective", [AnalyticElbo(2, 2, 0.5, 0.1), Iwae()], ids=["beta", "iwae"])
+@pytest.mark.parametrize(
+    "objective", [AnalyticElbo(2, 2, 0.5, 0.1), Iwae(warm_up=0.5)], ids=["beta", "iwae"]
+)
 def test_every_objective_is_replayed(name, objective):
     model, guide = pair(name)
 
