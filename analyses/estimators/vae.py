@@ -15,7 +15,7 @@ from ...inference.em import race, settle
 from ...inference.isolation import isolated
 from ...inference.log_weights import log_mean_exp, row_elbo, row_terms
 from ...inference.noise import RowNoise
-from ...inference.objectives import OBJECTIVES, Elbo, Iwae
+from ...inference.objectives import OBJECTIVES, Elbo
 from ...inference.refine import refine
 from ...inference.starts import clustered
 from ...inference.svi import Phase
@@ -190,7 +190,7 @@ class VAE(NetworkEstimator, DensityEstimator):
         new = part(OBJECTIVES, self.objective, "objective")
         # A deep network on images switches most latents off before it has learnt to use them.
         deep = self.schema_.image_shape is not None and len(self.hidden_) > 1
-        usual = 0.3 if deep and isinstance(self.guide, str) and new is not Iwae else 0.0
+        usual = 0.3 if deep and isinstance(self.guide, str) else 0.0
         return new(auto(self.draws, None), self.beta, auto(self.warm_up, usual), self.free_bits)
 
     def _likelihoods(self) -> Likelihoods:

@@ -123,6 +123,8 @@ class Parquet:
                 table = pa.table(batch).select(schema.names).cast(schema)
                 frame = self._frame(table, place, row)[list(names)]
                 for name, dtype in dtypes.items():
+                    if isinstance(dtype, pd.ArrowDtype):
+                        frame[name] = pd.array(table[self.fields.get(name, name)], dtype)
                     frame[name] = _as_type(frame[name], dtype)
                 yield self._respelled(frame)
             start, stop = start - sum(part.groups), stop - sum(part.groups)
@@ -158,7 +160,14 @@ class Parquet:
                     cells.null_count for cells in self._column(field, unknown)
                 ):
                     found[name] = object if dtype.kind == "b" else float
+                    if dtype.itemsize == 8 and self._is_long(field):
+                        found[name] = pd.ArrowDtype(self.schema.field(field).type)
         return found
+
+    def _is_long(self, field: Any) -> bool:
+        """Whether floats would round its whole numbers, as they would long identifiers."""
+        ends = (pc.min_max(cells).as_py().values() for cells in self._column(field, self.parts))
+        return any(abs(end or 0) > 2**53 for pair in ends for end in pair)
 
     def _respelled(self, frame: pd.DataFrame) -> pd.DataFrame:
         known = self._conventions

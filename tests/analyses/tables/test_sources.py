@@ -7,6 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 from pandas.testing import assert_frame_equal
 
+import statenc
 from statenc import InputError, open_table, read_table
 from statenc.analyses.tables import limits
 from statenc.analyses.tables.schema import Schema
@@ -170,3 +171,14 @@ def test_images_stream_from_a_file_or_a_map(tmp_path, order):
     edited[-1] = expected.iloc[-1] = 7
     assert_streams(as_source(edited[50:]), expected[50:].reset_index(drop=True))
     assert as_source(images) is None
+
+
+def test_long_identifiers_beside_a_blank_keep_their_digits(tmp_path):
+    numbers = [2**60 + i for i in range(29)]
+    table = pa.table({"key": [*numbers, None], "x": np.sin(np.arange(30))})
+    pq.write_table(table, tmp_path / "t.parquet")
+    frame = statenc.read_table(tmp_path / "t.parquet")
+    assert frame.key.dropna().tolist() == numbers
+    model = statenc.FactorModel(0, column_types={"key": "ignore"}).fit(frame)
+    model.impute(tmp_path / "t.parquet", out=tmp_path / "out.parquet")
+    assert pq.read_table(tmp_path / "out.parquet")["key"].to_pylist() == [*numbers, None]
