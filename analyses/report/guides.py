@@ -25,7 +25,7 @@ def guides(subject: Subject) -> Iterator[Block]:
     table = _with_fitted(found)
     matters = isinstance(subject.models[subject.leader], VAE)
     yield Finding(
-        ("" if matters else "Should you use the VAE: ") + found.verdict,
+        ("" if matters else "On the VAE, in case you use it. ") + found.verdict,
         warning=matters and found.verdict.kinds[0] != "good-enough",
     )
     yield (
