@@ -26,7 +26,7 @@ def manifold(vae: statenc.VAE, side: int) -> np.ndarray:
     """A sheet of the images decoded from a grid of the prior's quantiles."""
     steps = norm.ppf((np.arange(side) + 0.5) / side)
     images = vae.inverse_transform(np.stack(np.meshgrid(steps, -steps), -1).reshape(-1, 2))
-    return np.vstack([np.hstack(row) for row in np.split(images, side)])
+    return np.vstack([np.hstack(list(row)) for row in np.split(images, side)])
 
 
 def picture(sheets: dict[str, np.ndarray]) -> Figure:

@@ -52,7 +52,9 @@ def run(study: Callable[[Path, bool], Result], arguments: list[str] | None = Non
         if out and out.exists():
             raise statenc.InputError(f"{out} already exists; choose another name with --out.")
         table, remark, figure = study(options.data, options.quick)
-        print(table.to_string(na_rep="", float_format="{:.3f}".format), remark, sep="\n\n")
+        print(table.to_string(na_rep="", float_format="{:.3f}".format))
+        if remark:
+            print(f"\n{remark}\n")
         print(f"It took {(time.process_time() - start) / 60:.1f} minutes of processor time.")
         if options.quick:
             print("The published figures are those of a full run; leave out --quick for one.")
