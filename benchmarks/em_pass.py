@@ -159,7 +159,12 @@ def passes(name, n, d, k, seconds):
         runs = repeated(lambda _, short=short, long=long: (timed(short), timed(long)), seconds)
         brief, full = 1000 * np.array([[a[0], b[0]] for a, b in runs]).T
         memory, (_, model) = peak(), runs[-1][1]
-        found[kind] = (full - brief) / (LONG - SHORT), brief, mean(score(model, x)), memory
+        found[kind] = (
+            (full - np.median(brief)) / (LONG - SHORT),
+            brief,
+            mean(score(model, x)),
+            memory,
+        )
     return found
 
 

@@ -13,7 +13,7 @@ import torch
 from ...inference.datasets import Dataset
 from ...inference.isolation import isolated
 from ...inference.jobs import Fit, mixed
-from ...inference.progress import track, winding_down
+from ...inference.progress import winding_down
 from ...inference.ranks import Team, joined
 from ...ppl_models.data import Batch
 from ...ppl_models.errors import FitError, InputError
@@ -26,6 +26,8 @@ from ..tables.spool import Spool
 
 if TYPE_CHECKING:
     from .base import Estimator
+
+_COMPARED_ROWS = 10
 
 
 @contextmanager
@@ -104,13 +106,16 @@ class Fitting:
 
     def _agree(self, facts: dict[str, Any]) -> None:
         """Refuse ranks or a checkpoint that are of another fit."""
+        self._match(facts)
+        self.team.first(lambda: self.checkpoint.agree(facts) if self.checkpoint else None)
+
+    def _match(self, facts: dict[str, Any]) -> None:
         texts = self.team.each(lambda: {name: json.dumps(fact) for name, fact in facts.items()})
         for name in facts:
             if len({text.get(name) for text in texts}) > 1:
                 raise InputError(
                     f"The ranks differ in their {name}; give each the same table and settings."
                 )
-        self.team.first(lambda: self.checkpoint.agree(facts) if self.checkpoint else None)
 
     def _agree_on(self, sample: Batch, *digests: int) -> None:
         if self.compares:
@@ -134,16 +139,18 @@ class Fitting:
         return Dataset.of(rows.to(self.device, estimator._dtype), self.job)
 
     def _streamed(self, source: Source) -> Dataset:
-        """Type the table in one pass, and encode this rank's share of it in another."""
+        """Type this rank's share of the table in one pass, and encode it in another."""
         estimator, team, n = self.estimator, self.team, source.n_rows
-        found = scan(source, estimator._infer_schema)
+        if team.size > 1:  # no rank reads another's rows, so they compare what all can see
+            self._match({"data": [n, source.head.head(_COMPARED_ROWS).to_csv()]})
+        found = scan(source, estimator._infer_schema, team)
         estimator.schema_ = schema = found.schema
         shape, seed = (n // team.size, len(schema.features)), mixed(estimator.seed_, team.rank)
         spool = self.stack.enter_context(Spool(*shape, estimator._dtype, seed))
 
         def encode() -> tuple[float, bool, int]:
-            offset, blocks = 0.0, source.blocks(team.rank, team.size)
-            for block in track(blocks, "Encoding", -(-source.n_blocks // team.size)):
+            offset = 0.0
+            for block in source.share(team, "Encoding"):
                 offset += float(schema.log_jacobian(block).sum())
                 spool.append(schema.encode(block))
             return offset, spool.blanks, spool.digest

@@ -1,13 +1,16 @@
 """All the rows of a large table, counted in one pass, so that a sample can be typed for them."""
 
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import reduce
 from math import prod
+from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
+from ...inference.ranks import Team
 from . import limits
 from .cells import is_nested
 from .columns import Column, Name
@@ -21,11 +24,10 @@ if TYPE_CHECKING:
     from .sources import Source
 
 
-class Census:
-    """`Schema.infer` takes one in place of the weights of a sample's rows."""
+class Counts:
+    """What the blocks of one run of rows hold."""
 
     def __init__(self, source: "Source") -> None:
-        self.source = source
         self.blanks = np.zeros(len(source.columns))
         self.nested: set[Name] = set()
         self.numbers: dict[tuple[Name, bool], Numbers] = {}  # by name, and whether read as dates
@@ -48,29 +50,16 @@ class Census:
             else:
                 self.words.setdefault(name, Words()).add(cells)
 
-    def columns(self, sample: pd.DataFrame, types: Mapping[Name, str], scale: bool) -> list[Column]:
-        shape = image_shape(sample)
-        if shape is None:
-            return _Counted(sample, types, self).columns(scale)
-        rows = pd.concat([sample, *(row for _, row in self.pixels.values())])
-        columns = zip(image_columns(rows, shape, types, scale, None), self.blanks, strict=True)
-        return [c if c.aside else replace(c, blanks=round(blanks)) for c, blanks in columns]
-
-    def words_of(self, name: Name) -> Words:
-        """A column of numbers is read again, as only the user can have made it categories."""
-        if name not in self.words:
-            self.words[name] = Words()
-            for block in self.source.select([name]):
-                self.words[name].add(block[name])
-        return self.words[name]
-
-    def numbers_of(self, name: Name, dated: bool) -> Numbers:
-        """A column of text is read again, now that it is known to spell numbers or dates."""
-        if (name, dated) not in self.numbers:
-            self.numbers[name, dated] = Numbers(self.most)
-            for block in self.source.select([name]):
-                self.numbers[name, dated].add(as_numbers(block[name], dated))
-        return self.numbers[name, dated]
+    def joined(self, later: "Counts") -> "Counts":
+        self.blanks += later.blanks
+        self.nested |= later.nested
+        for key, numbers in later.numbers.items():
+            self.numbers[key] = self.numbers.get(key, Numbers(self.most)).joined(numbers)
+        for name, words in later.words.items():
+            self.words[name] = self.words.get(name, Words()).joined(words)
+        for what, rival in later.pixels.items():
+            self.pixels[what] = max(self.pixels.get(what, rival), rival, key=itemgetter(0))
+        return self
 
     def _add_images(self, block: pd.DataFrame, size: int) -> None:
         pixels = block[list(range(size))].to_numpy()
@@ -90,21 +79,59 @@ class Census:
                 self.pixels[what] = float(merit[row]), block.iloc[[row]].copy()
 
 
+@dataclass(frozen=True)
+class Census:
+    """`Schema.infer` takes one in place of the weights of a sample's rows."""
+
+    source: "Source"
+    team: Team
+    counts: Counts  # of all the rows
+
+    def columns(self, sample: pd.DataFrame, types: Mapping[Name, str], scale: bool) -> list[Column]:
+        shape = image_shape(sample)
+        if shape is None:
+            return _Counted(sample, types, self).columns(scale)
+        rows = pd.concat([sample, *(row for _, row in self.counts.pixels.values())])
+        found = zip(image_columns(rows, shape, types, scale, None), self.counts.blanks, strict=True)
+        return [c if c.aside else replace(c, blanks=round(blanks)) for c, blanks in found]
+
+    def words_of(self, name: Name) -> Words:
+        """A column of numbers is read again, as only the user can have made it categories."""
+        if name not in (words := self.counts.words):
+            words[name] = self._read(name, Words(), lambda cells: cells)
+        return words[name]
+
+    def numbers_of(self, name: Name, dated: bool) -> Numbers:
+        """A column of text is read again, now that it is known to spell numbers or dates."""
+        if (name, dated) not in (numbers := self.counts.numbers):
+            empty = Numbers(self.counts.most)
+            numbers[name, dated] = self._read(name, empty, lambda cells: as_numbers(cells, dated))
+        return numbers[name, dated]
+
+    def _read(self, name: Name, sketch: Any, convert: Callable[[pd.Series], Any]) -> Any:
+        def own() -> Any:
+            for block in self.source.select([name]).blocks(self.team.rank, self.team.size):
+                sketch.add(convert(block[name]))
+            return sketch
+
+        return reduce(type(sketch).joined, self.team.each(own))
+
+
 class _Counted(Survey):
     """Only linear relations and repeated rows are judged from the sample itself."""
 
     def __init__(self, sample: pd.DataFrame, types: Mapping[Name, str], census: Census) -> None:
         super().__init__(sample, types, None)
-        self.census, self.rows = census, float(census.source.n_rows)
+        self.census, self.counts, self.rows = census, census.counts, float(census.source.n_rows)
 
     def _blanks(self, cells: pd.Series) -> int:
-        return round(self.census.blanks[self.frame.columns.get_loc(cells.name)])
+        return round(self.counts.blanks[self.frame.columns.get_loc(cells.name)])
 
     def _nested(self, cells: pd.Series) -> bool:
-        return cells.name in self.census.nested
+        return cells.name in self.counts.nested
 
     def _tally(self, cells: pd.Series, numbers: np.ndarray, dated: bool) -> Tally:
-        if cells.name in self.census.words and (words := self.census.words[cells.name]).exact:
+        if cells.name in self.counts.words and (words := self.counts.words[cells.name]).exact:
             spellings = pd.Series(words.spellings, name=cells.name)
             return Tally.of(as_numbers(spellings, dated), words.counts)
         return self.census.numbers_of(cells.name, dated).tally(numbers)
@@ -116,7 +143,7 @@ class _Counted(Survey):
         )
 
     def _distinct(self, name: Name, listed: int) -> int:
-        words = self.census.words[name]
+        words = self.counts.words[name]
         return listed if words.exact else words.distinct.count
 
     def _distinct_rows(self) -> float:

@@ -1,14 +1,14 @@
 """Rows in memory that stand for a table of any size."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ...inference.progress import track
+from ...inference.ranks import Team
 from ...ppl_models.errors import InputError
 from . import limits
 from .frames import as_frame
@@ -28,7 +28,8 @@ class Sample:
             frame = as_frame(X) if source is None else source.read()
             return cls(frame.reset_index(drop=True), len(frame))
         size = min(limits.SAMPLE_ROWS, source.rows_in(limits.SMALL_BYTES), source.n_rows)
-        return cls(uniform_sample(source, size, seed), source.n_rows)
+        blocks = source.share(Team(), "Reading")
+        return cls(pd.concat(uniform_sample(source, size, seed, blocks)), source.n_rows)
 
     @property
     def note(self) -> str:
@@ -62,13 +63,12 @@ def in_memory(X: Any, seed: int) -> Any:
 
 
 def uniform_sample(
-    source: Source, size: int, seed: int, visit: Callable[[pd.DataFrame], object] = len
-) -> pd.DataFrame:
-    """Rows at random, in the table's order. `visit` sees every block on the way."""
+    source: Source, size: int, seed: int, blocks: Iterable[pd.DataFrame]
+) -> list[pd.DataFrame]:
+    """What each of these blocks holds of `size` rows, drawn at random from the whole table."""
     rows = np.sort(np.random.default_rng(seed).choice(source.n_rows, size, False, shuffle=False))
     taken = []
-    for block in track(source, "Reading", source.n_blocks):
-        visit(block)
+    for block in blocks:
         first, last = rows.searchsorted([block.index.start, block.index.stop])
         taken.append(block.take(rows[first:last] - block.index.start))
-    return pd.concat(taken)
+    return taken

@@ -1,15 +1,17 @@
 """One pass over a table of any size, for its typing and a sample of its rows."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial, reduce
+from itertools import chain
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ...inference.progress import track
+from ...inference.ranks import Team
 from . import dependence, limits
-from .census import Census
+from .census import Census, Counts
 from .samples import uniform_sample
 from .schema import Schema
 from .sources import Source
@@ -24,10 +26,11 @@ class Scan:
     n_rows: int
 
 
-def scan(source: Source, infer: Callable[[pd.DataFrame, Any], Schema]) -> Scan:
+def scan(source: Source, infer: Callable[[pd.DataFrame, Any], Schema], team: Team) -> Scan:
     """Type a table by `infer(frame, weights)`, which must hand its weights to `Schema.infer`.
 
-    A table is read again only if its sample shows a linear relation, to check it in every row.
+    Each rank reads its own run of rows, and all get the same result. A table is read again only
+    if its sample shows a linear relation, to check it in every row.
     """
     width = len(source.columns)
     size = min(limits.SAMPLE_ROWS, source.rows_in(limits.SAMPLE_BYTES))
@@ -36,27 +39,41 @@ def scan(source: Source, infer: Callable[[pd.DataFrame, Any], Schema]) -> Scan:
     if source.n_rows <= size:
         table = source.read()
         return Scan(infer(table, None), table, len(table))
-    census = Census(source)
-    rows = sample = uniform_sample(source, size, 0, census.add)
+    counts, pieces = zip(*team.each(lambda: _counted(source, size, team)), strict=True)
+    census = Census(source, team, reduce(Counts.joined, counts))
+    rows = sample = pd.concat(chain(*pieces))
     schema, checked = infer(rows, census), set[tuple[Any, ...]]()
     while (relations := _relations(schema)) - checked:
         checked |= relations
-        if (witnesses := _against_relations(schema, source)).empty:
+        witnesses = pd.concat(team.each(partial(_against_relations, schema, source, team)))
+        if witnesses.empty:
             break
         rows = pd.concat([rows, witnesses])
         schema = infer(rows, census)
     return Scan(schema, sample, source.n_rows)
 
 
+def _counted(source: Source, size: int, team: Team) -> tuple[Counts, list[pd.DataFrame]]:
+    """The counts of this rank's rows, and those of them that are in the sample."""
+    counts = Counts(source)
+
+    def blocks() -> Iterator[pd.DataFrame]:
+        for block in source.share(team, "Reading"):
+            counts.add(block)
+            yield block
+
+    return counts, uniform_sample(source, size, 0, blocks())
+
+
 def _relations(schema: Schema) -> set[tuple[Any, ...]]:
     return {(c.name, *(name for name, _ in c.terms)) for c in schema.columns if c.terms}
 
 
-def _against_relations(schema: Schema, source: Source) -> pd.DataFrame:
+def _against_relations(schema: Schema, source: Source, team: Team) -> pd.DataFrame:
     """The rows that break each relation most. Those with no blanks come first, as they count."""
     by_name = {column.name: column for column in schema.columns}
     found = source.head.iloc[:0]
-    for block in track(source, "Checking linear relations", source.n_blocks):
+    for block in source.share(team, "Checking linear relations"):
         rows, worst = pd.concat([found, block]), []
         for total in (column for column in schema.columns if column.terms):
             expected = sum(k * by_name[name].to_numbers(rows[name]) for name, k in total.terms)

@@ -1,6 +1,9 @@
-"""What typing needs to know of one column, gathered block by block in bounded memory."""
+"""What typing needs to know of one column, gathered block by block in bounded memory.
 
-from dataclasses import dataclass
+The sketches of two runs of rows can be joined, which uses up both.
+"""
+
+from dataclasses import astuple, dataclass
 from math import hypot, sqrt
 from typing import Any
 
@@ -22,7 +25,9 @@ class Distinct:
         self.hashes = np.empty(0, np.uint64)
 
     def add(self, values: Any) -> None:
-        hashes = pd.util.hash_array(np.asarray(values), categorize=False)
+        self.keep(pd.util.hash_array(np.asarray(values), categorize=False))
+
+    def keep(self, hashes: np.ndarray) -> None:
         if len(self.hashes) == _HASHES:
             hashes = hashes[hashes < self.hashes[-1]]
         self.hashes = np.union1d(self.hashes, hashes)[:_HASHES]
@@ -47,6 +52,16 @@ class Words:
         spellings, counts = spelled(cells, None)
         self.rows += counts.sum()
         self.distinct.add(spellings.astype(str))
+        self._list(spellings, counts)
+
+    def joined(self, later: "Words") -> "Words":
+        self.rows += later.rows
+        self.distinct.keep(later.distinct.hashes)
+        self._list(later.spellings, later.counts)
+        self.exact &= later.exact
+        return self
+
+    def _list(self, spellings: pd.Index, counts: np.ndarray) -> None:
         if not self.exact:
             return
         if len(self.counts):
@@ -81,7 +96,23 @@ class Numbers:
         self.distinct = Distinct()  # of whole numbers, which may be identifiers
 
     def add(self, numbers: np.ndarray) -> None:
-        block = Tally.of(numbers, None)
+        self._add(Tally.of(numbers, None))
+
+    def joined(self, other: "Numbers") -> "Numbers":
+        if self.exact or other.exact:
+            listed, rest = (other, self) if other.exact else (self, other)
+            rest._add(listed.kept)
+            return rest
+        self.kept = _ends(_merged(self.kept, other.kept))
+        rows, mean, sd = astuple(other.plain)
+        self.plain = self.plain.joined(rows, mean + (other.origin - self.origin), sd)
+        if self.kept.values[0] > 0:
+            self.logged = self.logged.joined(*astuple(other.logged))
+        self.decimals = _finer(self.decimals, other.decimals)
+        self.distinct.keep(other.distinct.hashes)
+        return self
+
+    def _add(self, block: Tally) -> None:
         if len(block.values) == 0:
             return
         if self.exact:
@@ -97,8 +128,7 @@ class Numbers:
             if self.kept.values[0] > 0:
                 self.logged = self.logged.joined(block.rows, *block.moments(True))
             if self.decimals is not None:
-                places = block.decimals
-                self.decimals = None if places is None else max(places, self.decimals)
+                self.decimals = _finer(self.decimals, block.decimals)
         if self.decimals == 0:
             self.distinct.add(block.values)
 
@@ -151,6 +181,10 @@ def _merged(a: Tally, b: Tally) -> Tally:
     values, counts = values[order], np.concatenate([a.counts, b.counts])[order]
     firsts = np.flatnonzero(np.concatenate([[True], values[1:] != values[:-1]]))
     return Tally(values[firsts], np.add.reduceat(counts, firsts))
+
+
+def _finer(a: int | None, b: int | None) -> int | None:
+    return None if a is None or b is None else max(a, b)
 
 
 def _ends(tally: Tally) -> Tally:

@@ -9,6 +9,8 @@ from typing import Any, Protocol
 import numpy as np
 import pandas as pd
 
+from ...inference.progress import track
+from ...inference.ranks import Team
 from ...ppl_models.errors import InputError
 from . import limits
 from .align import some
@@ -82,6 +84,10 @@ class Source:
         """The blocks of one of `parts` equal runs of rows."""
         start, stop = (self.n_rows * edge // parts for edge in (part, part + 1))
         return self._blocks(start, stop, self.rows_in(limits.BLOCK_BYTES))
+
+    def share(self, team: Team, task: str) -> Iterable[pd.DataFrame]:
+        """The blocks of this rank's run of rows, with a progress bar."""
+        return track(self.blocks(team.rank, team.size), task, -(-self.n_blocks // team.size))
 
     def select(self, columns: Iterable[Name]) -> "Source":
         """The same rows with only these columns, in this order."""

@@ -55,6 +55,7 @@ def test_two_ranks(tmp_path):
         assert stopped != expected == resumed
 
     assert "The ranks differ in their data" in found["other data"]
+    assert "The ranks differ in their data" in found["other file"]
     assert "The ranks differ in their n_components" in found["other settings"]
 
     assert job.returncode

@@ -50,6 +50,7 @@ def findings():
     with little_memory():
         yield "streamed", parameters(from_one_start().fit("numbers.parquet", distributed=True))
         factor = statenc.FactorModel(1, noise="isotropic").fit(FILE, distributed=True)
+        yield "other file", refusal(statenc.FactorModel(1), [FILE, "numbers.parquet"][RANK])
         yield "factor", [factor.seed_, factor.score(TABLE)]
 
     types = statenc.FactorModel(0).fit(TABLE[["kind"]]).schema_

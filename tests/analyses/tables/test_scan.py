@@ -1,6 +1,9 @@
 """A table typed from a stream is typed as it would be in memory."""
 
+import pickle
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
+from threading import Barrier
 
 import numpy as np
 import pandas as pd
@@ -10,6 +13,7 @@ from statenc import InputError, open_table
 from statenc.analyses.tables import limits, sketches
 from statenc.analyses.tables.scan import scan
 from statenc.analyses.tables.schema import Schema
+from statenc.inference.ranks import Team
 
 N = 1500
 
@@ -22,12 +26,38 @@ def small_sample(monkeypatch):
     monkeypatch.setattr(sketches, "MOST_SPELLINGS", 200)
 
 
-def scanned(tmp_path, table, types=None):
-    if isinstance(table, np.ndarray):
-        np.save(file := tmp_path / "t.npy", table)
-    else:
-        table.to_parquet(file := tmp_path / "t.parquet")
-    return scan(open_table(file), lambda frame, weights: Schema.infer(frame, types, True, weights))
+class Threads(Team):
+    """A rank whose peers are threads. What they tell each other is pickled, as torch does it."""
+
+    def each(self, compute):
+        barrier, said = self.group
+        said[self.rank] = compute()
+        barrier.wait()
+        heard = pickle.loads(pickle.dumps(said))
+        barrier.wait()
+        return heard
+
+
+@pytest.fixture(params=[1, 3], ids="{} ranks".format)
+def scanned(request, tmp_path):
+    def run(table, types=None):
+        if isinstance(table, np.ndarray):
+            np.save(file := tmp_path / "t.npy", table)
+        else:
+            table.to_parquet(file := tmp_path / "t.parquet")
+        size = request.param
+        group = Barrier(size, timeout=60), [None] * size
+
+        def rank(place):
+            team = Threads(place, size, group)
+            return scan(open_table(file), lambda x, w: Schema.infer(x, types, True, w), team)
+
+        with ThreadPoolExecutor(size) as pool:
+            first, *others = pool.map(rank, range(size))
+        assert all(other.schema.to_json() == first.schema.to_json() for other in others)
+        return first
+
+    return run
 
 
 def assert_same(found, expected):
@@ -43,7 +73,7 @@ def assert_same(found, expected):
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_one_odd_row_anywhere_counts(tmp_path, seed):
+def test_one_odd_row_anywhere_counts(scanned, seed):
     rng = np.random.default_rng(seed)
     a, b, c = rng.normal(size=(3, N))
 
@@ -64,6 +94,8 @@ def test_one_odd_row_anywhere_counts(tmp_path, seed):
             "rounded": odd(rng.normal(size=N).round(2), -999),
             "nearly empty": odd(np.nan, 1.0),
             "offset": 1e9 + rng.normal(size=N),
+            "few, then many": np.where(np.arange(N) < N // 2, 1, rng.normal(size=N)),
+            "many, then few": np.where(np.arange(N) < N // 2, rng.normal(size=N), 1),
             "price": rng.lognormal(size=N),
             "code": odd(rng.integers(3, size=N), 9),
             "kind": odd(rng.choice(["a", "A", "b", "NA"], N), "new"),
@@ -75,7 +107,7 @@ def test_one_odd_row_anywhere_counts(tmp_path, seed):
         }
     )
     types = {"price": "positive", "code": "categorical"}
-    found = scanned(tmp_path, table, types)
+    found = scanned(table, types)
     assert_same(found.schema, Schema.infer(table, types))
     assert found.schema.describe().set_aside["total"] == "linear combination of a, b"
     assert found.n_rows == N
@@ -84,30 +116,30 @@ def test_one_odd_row_anywhere_counts(tmp_path, seed):
     assert abs(np.mean(found.sample.index) / N - 0.5) < 0.1
 
 
-def test_a_last_cell_off_the_grid_means_no_step(tmp_path):
+def test_a_last_cell_off_the_grid_means_no_step(scanned):
     table = pd.DataFrame({"x": [*range(3 * N), np.pi]})
-    [column] = scanned(tmp_path, table).schema.columns
+    [column] = scanned(table).schema.columns
     assert (column.step, column.decimals) == (0, None)
 
 
 @pytest.mark.parametrize(("last", "kind"), [(3.0, "count"), (0.5, "continuous")])
-def test_a_last_fraction_means_no_counts(tmp_path, last, kind):
+def test_a_last_fraction_means_no_counts(scanned, last, kind):
     cells = np.random.default_rng(0).poisson(0.6, (N, 20)).astype(float)
     cells[-1, -1] = last
-    schema = scanned(tmp_path, cells).schema
+    schema = scanned(cells).schema
     assert {column.type for column in schema.columns} == {kind}
     assert_same(schema, Schema.infer(cells))
 
 
 @pytest.mark.parametrize("last", [1.0, 0.5, 255.0, -1.0, np.nan])
-def test_a_last_pixel_counts(tmp_path, last):
+def test_a_last_pixel_counts(scanned, last):
     images = np.random.default_rng(0).binomial(1, 0.3, (N, 3, 3)).astype(float)
     images[-1, -1, -1] = last
-    assert_same(scanned(tmp_path, images).schema, Schema.infer(images))
+    assert_same(scanned(images).schema, Schema.infer(images))
 
 
 @pytest.mark.parametrize(("last", "types"), [(np.inf, None), (1.5, {"x": "proportion"})])
-def test_a_last_cell_that_cannot_be_fitted_is_named(tmp_path, last, types):
+def test_a_last_cell_that_cannot_be_fitted_is_named(scanned, last, types):
     table = pd.DataFrame({"x": [*np.linspace(0, 1, N), last]})
     with pytest.raises(InputError, match=f"'x' holds {last:g}"):
-        scanned(tmp_path, table, types)
+        scanned(table, types)
