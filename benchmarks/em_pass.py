@@ -51,7 +51,7 @@ FITS = [
 ]
 SCORINGS = [(1_000_000, 2, 8), (1_000_000, 16, 16), (1_000_000, 64, 10)]
 METHODS = ["predict_proba", "score_samples"]
-SHORT, LONG = 1, 5  # passes
+SHORT, LONG = 1, 21  # passes; with fewer, noise in the set-up swamps the quickest passes
 PATIENCE = 15  # seconds, after which a peer's whole fit is stopped
 
 
@@ -159,12 +159,8 @@ def passes(name, n, d, k, seconds):
         runs = repeated(lambda _, short=short, long=long: (timed(short), timed(long)), seconds)
         brief, full = 1000 * np.array([[a[0], b[0]] for a, b in runs]).T
         memory, (_, model) = peak(), runs[-1][1]
-        found[kind] = (
-            (full - np.median(brief)) / (LONG - SHORT),
-            brief,
-            mean(score(model, x)),
-            memory,
-        )
+        each = (full - np.median(brief)) / (LONG - SHORT)
+        found[kind] = each, brief, mean(score(model, x)), memory
     return found
 
 
