@@ -12,10 +12,7 @@ from .data import mnist
 from .shared import QUICK_ROWS, Pixels, Result, binarised, run
 
 ACTIVE = 0.01  # the variance over images of a unit's posterior mean, above which it is in use
-MODELS = {
-    "VAE": {"objective": "elbo", "max_epochs": 200},
-    "IWAE, k = 5": {"objective": "iwae", "max_epochs": 150},
-}
+OBJECTIVES = {"VAE": "elbo", "IWAE, k = 5": "iwae"}
 PUBLISHED = {"VAE": 86.76, "IWAE, k = 5": 85.54}
 
 
@@ -24,18 +21,19 @@ def study(folder: Path, quick: bool) -> Result:
     rows = QUICK_ROWS if quick else None
     train, test = mnist(folder, "train", rows)[0], binarised(mnist(folder, "test", rows)[0])
     found = {}
-    for name, settings in MODELS.items():
+    for name, objective in OBJECTIVES.items():
         vae = statenc.VAE(
             50,
             hidden=(200, 200),
+            objective=objective,
             likelihood=Pixels,
             augment=torch.bernoulli,
+            max_epochs=200,
             learning_rate=0.004,
             warm_up=0.3,
             validation_fraction=0,
             score_draws=5000,
             random_state=0,
-            **settings,
         )
         if quick:
             vae.set_params(n_components=10, hidden=(50,), max_epochs=20, score_draws=50)
