@@ -3,9 +3,9 @@
 pass     Full covariances, from one start, after a warm-up. A pass is the difference between a long
          and a short fit over the passes between them, so it leaves out checking the input,
          starting and compiling. The whole short fit is shown too.
-fit      Each library's defaults with K given, in a fresh process that has only warmed up on a tiny
-         table, so compiling for the real one counts. Each run has its own seed. Ours has full
-         covariances, as the peers do; "statenc-auto" also chooses the covariance structure.
+fit      Each library's defaults with K given, in a fresh process that has only warmed up on a small
+         table, so compiling for the real one counts. Each run has its own seed. Ours also chooses
+         the covariance structure; "statenc-full" is told to use full ones, as the peers do.
 scoring  `predict_proba` and `score_samples` of a million rows, after a warm-up.
 
 Ours is in float64. pomegranate and gmmx are in float32, their default, and get the rows as their
@@ -74,11 +74,13 @@ def clusters(n, d, k, kind):
 # takes them; a fit, with scikit-learn's settings; and each row's log-likelihood under a fit.
 
 
-def statenc(covariance):
+def statenc(covariance="auto"):
     from statenc import GaussianMixture
 
     def fit(x, k, **settings):
-        return GaussianMixture(k, covariance, **settings).fit(x)
+        return GaussianMixture(
+            k, "full" if "means_init" in settings else covariance, **settings
+        ).fit(x)
 
     return np.asarray, fit, GaussianMixture.score_samples
 
@@ -132,9 +134,9 @@ PEERS = {
     "sklearn-f32": partial(scikit_learn, np.float32),
     "pomegranate": pomegranate,
     "gmmx": gmmx,
-    "statenc-auto": partial(statenc, "auto"),
+    "statenc-full": partial(statenc, "full"),
 }
-CONTENDERS = {OURS: partial(statenc, "full"), **PEERS}
+CONTENDERS = {OURS: statenc, **PEERS}
 
 
 def mean(scores):
@@ -187,7 +189,7 @@ def whole_fit(name, n, d, k, kind, seed):
     """Seconds, the likelihood (NaN if the fit was stopped), and memory."""
     cast, fit, score = CONTENDERS[name]()
     x = cast(clusters(n, d, k, kind)[0])
-    fit(cast(clusters(300, 2, 2, "separated")[0]), 2, random_state=0)
+    fit(cast(clusters(5000, 3, 2, "separated")[0]), 2, random_state=0)
     try:
         with time_limit(0 if name.startswith(OURS) else PATIENCE):
             seconds, model = timed(partial(fit, x, k, random_state=seed))

@@ -21,46 +21,19 @@ from .criteria import Folds, bic, overlap
 from .datasets import Dataset
 from .em import Run, race, responsibilities, settle
 from .progress import interrupt, seconds_left, time_limit, track
+from .restructuring import restructured
 from .search import ROUGH_PASSES, ROUGH_TOL, Rows, Search, work
 from .starts import subsample
+from .trials import FINALISTS, Trial, ranked
 
 USUAL, MOST = 10, 30  # components: the range widens from one to the other while the best is last
 HANDFUL = 5  # the range stops at one component for this many rows
 PATIENCE = 3  # counts in a row that bring no improvement, before all but the leader give up
 CLOSE = 10.0  # a gap in the criterion that a better optimum may well close
-FINALISTS = 3
 TRIAL_PASSES = 4  # on all rows of a large table, before one finalist goes on alone
+ROWS_EACH = 10  # for a parameter, before full covariances may challenge the sample's choice
 WIDEST = 2**20  # K·d² beyond which a sweep leaves out the correlated structures
 BUDGET = 4e9  # the work that a stage of the search may take
-
-
-@dataclass(frozen=True)
-class Trial:
-    """One candidate, and how it fared."""
-
-    covariance: str
-    search: Search | None = None  # None if it was never run, and once the search is over
-    k: int = 1
-    n_parameters: int = 0
-    run: Run | None = None
-    rows: int = 0  # how many distinct rows it was fitted to
-    log_likelihood: float = -inf  # nats per scaled row; from a subsample, a forecast for all rows
-    bic: float = inf  # of the scaled rows; lower is better
-    score: float = inf  # the criterion, likewise
-    flaw: str = ""
-    carried: bool = False  # whether it has gone on from the search to all rows
-
-    @classmethod
-    def restored(cls, state: dict[str, Any]) -> "Trial":
-        return replace(cls(**state), run=state["run"] and Run.restored(state["run"]))
-
-    def state(self) -> dict[str, Any]:
-        return vars(replace(self, search=None)) | {"run": self.run and vars(self.run)}
-
-    @cached_property
-    def shares(self) -> Tensor:
-        assert self.search is not None and self.run is not None
-        return self.search.shares(self.run)
 
 
 @dataclass
@@ -81,6 +54,19 @@ class Sweep:
 
     def run(self) -> list[Trial]:
         """Every trial, the chosen one first and the rejected ones last."""
+        if self._whole or self.criterion != "bic" or not self._nested:
+            return self._raced()
+        # If the sample can carry full covariances, no other structure needs a search of its own.
+        lone = replace(self, covariances=["full"])
+        ample = lone._probing and self._room(min(self.counts or [1]), lone._sample.batch.n_rows)
+        if not ample or (trials := lone._raced())[0].flaw:
+            trials = self._raced()
+            if trials[0].flaw or not self._room(trials[0].k, self.data.n_rows // ROWS_EACH):
+                return trials
+        names = [name for name in self.covariances if trials[0].k > 1 or name == self._twin(name)]
+        return restructured(trials, names, self.build, self._refine, self.data.weight)
+
+    def _raced(self) -> list[Trial]:
         whole = self._whole
         # From the caller's start there is nothing to search for, and every trial sees all rows.
         found = self._searched() if self.start else self.data.job.once(self._searched)
@@ -88,19 +74,19 @@ class Sweep:
         while not trials[0].flaw:
             leaders, rest = trials[:FINALISTS], trials[FINALISTS:]
             limit = None if whole or self._alone else TRIAL_PASSES
-            leaders = _ranked([self._refine(trial, limit) for trial in leaders])
+            leaders = ranked([self._refine(trial, limit) for trial in leaders])
             # After Ctrl-C, some may have only their forecast.
             best, *others = sorted(leaders, key=lambda trial: bool(trial.flaw) or not trial.carried)
-            trials = _ranked([best := self._refine(best), *others, *rest])
+            trials = ranked([best := self._refine(best), *others, *rest])
             if not best.flaw and (trials[0] is best or not whole or interrupt().obeyed):
-                return [best, *_ranked(others + rest)]
-        return trials if self._sample is self._held else replace(self, sampled=False).run()
+                return [best, *ranked(others + rest)]
+        return trials if self._sample is self._held else replace(self, sampled=False)._raced()
 
     def _searched(self) -> list[dict[str, Any]]:
         with time_limit(0.6 * seconds_left()):
             self._climb()
         trials = self._ranked()
-        trials = _ranked([*map(self._improve, trials[:FINALISTS]), *trials[FINALISTS:]])
+        trials = ranked([*map(self._improve, trials[:FINALISTS]), *trials[FINALISTS:]])
         return [trial.state() for trial in trials]
 
     @property
@@ -124,6 +110,13 @@ class Sweep:
     @property
     def _alone(self) -> bool:
         return self.counts is not None and len(self.covariances) == len(self.counts) == 1
+
+    @property
+    def _nested(self) -> bool:
+        """Whether full covariances are a candidate, and hold others within them."""
+        if len(self.covariances) == 1 or "full" not in self.covariances:
+            return False
+        return self.build(self.covariances[0], 1).decoder.gaussians is not None
 
     @property
     def _probing(self) -> bool:
@@ -221,6 +214,11 @@ class Sweep:
             found.append(search.fresh(fresh))
         return torch.cat(found)
 
+    def _room(self, k: int, parameters: int) -> bool:
+        """Whether `k` full covariances can be tried within so many parameters."""
+        model = self.build("full", k)
+        return model.n_parameters <= parameters and not self._obstacle(model) and not self._late
+
     def _obstacle(self, model: Mixture) -> str:
         """Why a candidate is not worth starting, if it is not."""
         k, rows, gaussians = model.decoder.k, self.batch.n_rows, model.decoder.gaussians
@@ -305,8 +303,4 @@ class Sweep:
         return [t.score for key, t in self._tried.items() if key[0] == name or key == first]
 
     def _ranked(self) -> list[Trial]:
-        return _ranked(list(self._tried.values()))
-
-
-def _ranked(trials: list[Trial]) -> list[Trial]:
-    return sorted(trials, key=lambda trial: trial.score)
+        return ranked(list(self._tried.values()))

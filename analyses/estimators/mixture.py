@@ -16,8 +16,9 @@ from ...inference.criteria import CRITERIA, bic
 from ...inference.datasets import Dataset
 from ...inference.em import Run, evidence, responsibilities, settle
 from ...inference.isolation import sharing_out, threads
-from ...inference.selection import Sweep, Trial
+from ...inference.selection import Sweep
 from ...inference.starts import anchors, distinct, given, labelled
+from ...inference.trials import Trial
 from ...ppl_models.components import Tables
 from ...ppl_models.covariances import SPELLINGS, STRUCTURES, structure_name
 from ...ppl_models.data import Batch
