@@ -4,7 +4,7 @@ On many rows BIC charges little for a parameter: less than a sample's noise. But
 covariances bounds what every other structure can lose, at no further pass.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import torch
 from torch import Tensor
@@ -15,6 +15,7 @@ from .criteria import bic
 from .em import Run, settle
 from .trials import FINALISTS, Trial, ranked
 
+STEPS = 5  # of an iterative M-step
 SLOW = 5  # passes; set on simulated mixtures, where twice this missed some winners
 
 
@@ -27,16 +28,17 @@ def restructured(
 ) -> list[Trial]:
     """Challenge the first trial, which has converged on rows of weight `n`, at its own count."""
 
-    def recast(trial: Trial, name: str) -> Trial:
+    def recast(trial: Trial, names: list[str]) -> Iterator[Trial]:
         assert trial.run is not None
-        settle(fit := build(trial.covariance, trial.k), trial.run)
-        run, distance = nearest(fit, model := build(name, trial.k))
-        level, size = trial.log_likelihood - distance, model.n_parameters
-        score = bic(n * level, size, n)
-        return Trial(name, None, trial.k, size, run, log_likelihood=level, bic=score, score=score)
+        settle(fit := build(trial.covariance, k := trial.k), trial.run)
+        for name in names:
+            run, distance = nearest(fit, model := build(name, k))
+            level, size = trial.log_likelihood - distance, model.n_parameters
+            score = bic(n * level, size, n)
+            yield Trial(name, None, k, size, run, log_likelihood=level, bic=score, score=score)
 
     best = trials[0]
-    full = best if best.covariance == "full" else refine(recast(best, "full"))
+    full = best if best.covariance == "full" else refine(next(recast(best, ["full"])))
     if full.flaw or not full.carried or full.run is None:
         return trials
     # Rows that change component win back some of the loss: more, the slower EM was to converge.
@@ -46,7 +48,7 @@ def restructured(
         return rival.bic - 2 * n * (full.log_likelihood - rival.log_likelihood) * (1 - 1 / slack)
 
     names = [name for name in covariances if name not in ("full", best.covariance)]
-    rivals, best = sorted((recast(full, name) for name in names), key=hope), ranked([best, full])[0]
+    rivals, best = sorted(recast(full, names), key=hope), ranked([best, full])[0]
     for place, rival in enumerate(rivals[:FINALISTS]):
         if hope(rival) < best.score:
             rivals[place] = rival = refine(rival)
@@ -68,7 +70,7 @@ def nearest(fit: Mixture, model: Mixture) -> tuple[Run, float]:
     model.load_state_dict({k: v for k, v in fit.named_parameters() if not k.endswith(own)}, False)
     weights, matrices = fit.prior().probs[: fit.decoder.k], _matrices(old)
     spread = matrices.diagonal(0, -2, -1) if new.structure.diagonal else matrices
-    new.assign(spread, weights / weights.sum())
+    new.assign(spread, weights / weights.sum(), STEPS)
     ratio = torch.linalg.solve_ex(_matrices(new), matrices).result
     distance = weights @ (ratio.diagonal(0, -2, -1).sum(-1) - new.d - ratio.logdet()) / 2
     start = Run({name: parameter.data for name, parameter in model.named_parameters()})

@@ -69,7 +69,9 @@ class Search:
         rounds are few and small until one shows that there are better optima to be found.
         """
         limit, stalled = self.rows.spent + budget, 0
-        most, least = self.affordable(budget / 2 / patience, 0, 32), tol if probe else ROUGH_TOL
+        most = self.affordable(budget / 2 / patience, 0, 32)
+        noise = self.model.n_parameters**0.5 / self.rows.batch.n_rows  # of the sample, in nats
+        least = max(tol, noise) if probe else ROUGH_TOL
         while self.k > 1 and stalled < patience - probe and self.rows.spent < limit:
             if seconds_left() < 0 or not (most or run.flaw):
                 break
