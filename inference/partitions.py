@@ -42,21 +42,28 @@ class Partitions:
 
         Given rows enough for the cells, it finds small and uneven groups that k-means passes over.
         """
-        narrow = self.points.shape[1] <= MERGING_AXES
-        view = self.points if narrow else self._views[1][:, :MERGING_AXES]
-        return merged(view, self.weights, k_means(view, self.weights, CELLS * k, n), k)
+        return self.joined(k_means(self._narrow, self.weights, CELLS * k, n), k)
+
+    def joined(self, cells: Tensor, k: int) -> Tensor:
+        """Partitions into cells, merged by likelihood until `k` groups are left."""
+        return merged(self._narrow, self.weights, cells, k)
+
+    def halved(self, shares: Tensor) -> Tensor:
+        """One partition, with every component cut in two."""
+        each = torch.arange(len(shares))
+        split = self._split(shares.expand(len(shares), -1, -1), each, cores=False)
+        return torch.cat([split[each, each], split[:, -1]])[None]
 
     def grown(self, shares: Tensor, n: int) -> Tensor:
         """`n` partitions with one more component than `shares`, each from splitting one."""
         order = torch.multinomial(shares @ self.weights + 1e-100, len(shares))
         return self._split(shares.expand(n, -1, -1), order.repeat(n)[:n])
 
-    def moved(self, shares: Tensor, n: int) -> Tensor:
-        """`n` neighbours of a partition. Half merge two components and split one, and half deal
-        some rows out afresh, which frees rows that hold a component's covariance open for them.
+    def moved(self, shares: Tensor, merges: int, deals: int) -> Tensor:
+        """Neighbours of a partition. Some merge two components and split one, and some deal rows
+        out afresh, which frees rows that hold a component's covariance open for them.
         """
-        k, rows = shares.shape
-        merges, starts = (n + 1) // 2, torch.arange((n + 1) // 2)
+        (k, rows), starts = shares.shape, torch.arange(merges)
         unit = shares / shares.norm(dim=1, keepdim=True)
         overlap = (unit @ unit.T).nan_to_num().sqrt().add(0.05).triu(1)
         pairs = torch.multinomial(overlap.flatten(), merges, replacement=True)
@@ -65,11 +72,11 @@ class Partitions:
         merged[starts, pairs % k] = merged[:, -1].clone()
         merged = merged[:, :-1]
         split = self._split(merged, torch.multinomial(merged @ self.weights + 1e-100, 1)[:, 0])
-        dealt = _largest(torch.rand(n - merges, k, rows).to(shares))
-        loose = torch.rand(n - merges, 1, rows) < 0.05 + 0.45 * torch.rand(n - merges, 1, 1)
+        dealt = _largest(torch.rand(deals, k, rows).to(shares))
+        loose = torch.rand(deals, 1, rows) < 0.05 + 0.45 * torch.rand(deals, 1, 1)
         return torch.cat([split, dealt.where(loose.to(shares.device), shares)])
 
-    def _split(self, shares: Tensor, which: Tensor) -> Tensor:
+    def _split(self, shares: Tensor, which: Tensor, cores: bool = True) -> Tensor:
         """Cut one component of each partition across a long axis, or into a core and the rest."""
         view, starts = self._views[1], torch.arange(len(shares))
         parent = shares[starts, which]
@@ -82,9 +89,10 @@ class Partitions:
             return axes @ view.T - (axes * centres).sum(1, keepdim=True)
 
         side = along((along(anchors - centres) * mass) @ view)  # one step of the power method
-        distances = torch.cdist(anchors, view)
-        core = (distances.add(1e-6).log() * mass).sum(1, keepdim=True).exp() * 0.8 - distances
-        side[2::3] = core[2::3]
+        if cores:
+            distances = torch.cdist(anchors, view)
+            core = (distances.add(1e-6).log() * mass).sum(1, keepdim=True).exp() * 0.8 - distances
+            side[2::3] = core[2::3]
         child = parent * (side > 0)
         return torch.cat([shares, child[:, None]], 1).index_put((starts, which), parent - child)
 
@@ -98,6 +106,11 @@ class Partitions:
         ranks = sum(torch.searchsorted(ordered, columns, right=right) for right in (False, True))
         ranked = torch.as_tensor(ranks).T.to(columns) / len(self.points) - 1
         return [self.points, self.points @ axes[:AXES].T / lengths.sqrt(), ranked]
+
+    @property
+    def _narrow(self) -> Tensor:
+        narrow = self.points.shape[1] <= MERGING_AXES
+        return self.points if narrow else self._views[1][:, :MERGING_AXES]
 
     @cached_property
     def _trees(self) -> list[object]:

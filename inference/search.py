@@ -17,7 +17,7 @@ from .progress import seconds_left
 from .starts import labelled, points
 
 ROUGH_PASSES, ROUGH_TOL = 32, 1e-4
-PROBES = 8  # neighbours
+PROBES, HALVES_PASSES = 8, 10  # neighbours in a probe; passes before halves are merged
 OVERHEAD = 8e5  # the work of handling one piece of rows, however small
 
 
@@ -65,26 +65,39 @@ class Search:
     ) -> Run:
         """Race a fit's neighbours and move to a better one, until `patience` rounds find none.
 
-        While there is no sound fit, fresh starts take the place of neighbours. With `probe`, the
-        rounds are few and small until one shows that there are better optima to be found.
+        While there is no sound fit, fresh starts take the place of neighbours. With `probe`, one
+        small round must first show that there are better optima to be found.
         """
         limit, stalled = self.rows.spent + budget, 0
         most = self.affordable(budget / 2 / patience, 0, 32)
         noise = self.model.n_parameters**0.5 / self.rows.batch.n_rows  # of the sample, in nats
         least = max(tol, noise) if probe else ROUGH_TOL
-        while self.k > 1 and stalled < patience - probe and self.rows.spent < limit:
+        while self.k > 1 and stalled < (1 if probe else patience) and self.rows.spent < limit:
             if seconds_left() < 0 or not (most or run.flaw):
                 break
             n = min(most, PROBES) if probe else most
             if run.flaw:
                 shares = self.fresh(max(n, 9))
             else:
-                shares = self.rows.partitions.moved(self.shares(run), n)
+                deals = 0 if probe else n // 2
+                shares = self.rows.partitions.moved(self.shares(run), n - deals, deals)
             rival = self.best(shares, passes, tol)
             gain = rival.log_likelihood - run.log_likelihood
             better = not rival.flaw and (bool(run.flaw) or gain > least)
             run, stalled, probe = (rival, 0, False) if better else (run, stalled + 1, probe)
         return run
+
+    def recut(self, run: Run, wider: Mixture, passes: int, tol: float) -> Run:
+        """Halve every component of a fit, let the halves settle in `wider`, and merge them again.
+
+        One such move finds the split and the merge that random ones would take dozens to hit.
+        """
+        search, partitions = Search(wider, self.rows), self.rows.partitions
+        cells = search.shares(search.best(partitions.halved(self.shares(run)), HALVES_PASSES, 0))
+        if not cells.isfinite().all():
+            return run
+        rival = self.best(partitions.joined(cells[None], self.k), passes, tol)
+        return run if rival.flaw or rival.log_likelihood < run.log_likelihood else rival
 
     def affordable(self, budget: float, least: int, most: int) -> int:
         """How many starts can race for this much work."""

@@ -87,6 +87,7 @@ class Sweep:
             self._climb()
         trials = self._ranked()
         trials = ranked([*map(self._improve, trials[:FINALISTS]), *trials[FINALISTS:]])
+        trials[:FINALISTS] = map(self._steadied, trials[:FINALISTS])
         return [trial.state() for trial in trials]
 
     @property
@@ -237,10 +238,23 @@ class Sweep:
         if self.start or trial.search is None or trial.run is None:
             return trial
         budget, patience = (BUDGET, 3) if self._alone else (BUDGET / 10, 1)
-        effort = self._effort(trial.search.model)
-        run = trial.search.improved(trial.run, budget, patience, *effort, self._probing)
+        effort, run = self._effort(trial.search.model), trial.run
+        if self._probing and 1 < trial.k <= MOST and not trial.flaw:
+            run = trial.search.recut(run, self.build(trial.covariance, 2 * trial.k), *effort)
+        run = trial.search.improved(run, budget, patience, *effort, self._probing)
         better = self._scored(trial, trial.search.model, run)
         return better if better.score <= trial.score else trial
+
+    def _steadied(self, trial: Trial) -> Trial:
+        """Shed the sample's noise on a larger one, where passes cost a fraction of those on all."""
+        size = min(self.data.n_rows // 6, self.batch.n_rows)
+        if trial.flaw or trial.run is None or size < 3 * self._sample.batch.n_rows:
+            return trial
+        model, rows = self.build(trial.covariance, trial.k), subsample(self.batch, size)
+        passes = self._passes(model, self._held, size / self.batch.n_rows)
+        noise = trial.n_parameters / 2 / size  # what this sample's own optimum costs, in nats
+        run = race(model, [Run(trial.run.parameters)], [rows], passes, noise / 30, leap=True)
+        return trial if run.flaw else replace(trial, run=run)
 
     def _refine(self, trial: Trial, limit: int | None = None) -> Trial:
         """Carry a trial on, over all rows."""

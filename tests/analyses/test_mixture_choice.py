@@ -100,3 +100,14 @@ def test_a_lone_far_outlier_does_not_get_a_named_mixture_refused(seed):
 def test_a_bad_setting_is_named(settings, message):
     with pytest.raises(InputError, match=message):
         GaussianMixture(**settings).fit(groups([(0, 0)])[0])
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_overlapping_groups_of_a_large_table_reach_the_truths_likelihood(seed):
+    rng = np.random.default_rng(105)
+    centres, z = 0.6 * rng.normal(size=(8, 12)), rng.choice(8, 15_000, p=rng.dirichlet([5] * 8))
+    roots = stats.ortho_group.rvs(12, 8, rng) * np.exp(0.4 * rng.normal(size=(8, 1, 12)))
+    X = centres[z] + np.einsum("nij,nj->ni", roots[z], rng.normal(size=(len(z), 12)))
+    laws = map(stats.multivariate_normal, centres, roots @ roots.mT)
+    truth = np.log(np.bincount(z) / len(z) @ [law.pdf(X) for law in laws]).mean()
+    assert GaussianMixture(8, random_state=seed).fit(X).score(X) > truth

@@ -73,7 +73,8 @@ def test_moves_undo_a_start_that_splits_one_group_and_joins_two():
 def test_splits_and_moves_keep_every_row_whole():
     partitions = Partitions(torch.randn(50, 3).double(), torch.ones(50).double())
     shares = torch.randn(3, 50).double().softmax(0)
-    found = {4: partitions.grown(shares, 7), 3: partitions.moved(shares, 7)}
+    found = {4: partitions.grown(shares, 7), 3: partitions.moved(shares, 4, 3)}
+    assert_allclose(partitions.halved(shares).view(2, 3, 50).sum(0), shares)
     for k, each in (found | {5: partitions.varied(5, 7)}).items():
         assert each.shape == (7, k, 50)
         assert_allclose(each.sum(1), 1)
