@@ -61,43 +61,46 @@ class Search:
         return self.rows.partitions.varied(self.k, n)
 
     def improved(
-        self, run: Run, budget: float, patience: int, passes: int, tol: float, probe: bool = False
+        self, run: Run, budget: float, patience: int, passes: int, tol: float, probes: int = 0
     ) -> Run:
         """Race a fit's neighbours and move to a better one, until `patience` rounds find none.
 
-        While there is no sound fit, fresh starts take the place of neighbours. With `probe`, one
-        small round must first show that there are better optima to be found.
+        While there is no sound fit, fresh starts take the place of neighbours. With `probes`, one
+        of so many small rounds must first show that there are better optima to be found.
         """
         limit, stalled = self.rows.spent + budget, 0
         most = self.affordable(budget / 2 / patience, 0, 32)
         noise = self.model.n_parameters**0.5 / self.rows.batch.n_rows  # of the sample, in nats
-        least = max(tol, noise) if probe else ROUGH_TOL
-        while self.k > 1 and stalled < (1 if probe else patience) and self.rows.spent < limit:
+        least = max(tol, noise) if probes else ROUGH_TOL
+        while self.k > 1 and stalled < (probes or patience) and self.rows.spent < limit:
             if seconds_left() < 0 or not (most or run.flaw):
                 break
-            n = min(most, PROBES) if probe else most
+            n = min(most, PROBES) if probes else most
             if run.flaw:
                 shares = self.fresh(max(n, 9))
             else:
-                deals = 0 if probe else n // 2
+                deals = 0 if probes else n // 2
                 shares = self.rows.partitions.moved(self.shares(run), n - deals, deals)
             rival = self.best(shares, passes, tol)
             gain = rival.log_likelihood - run.log_likelihood
             better = not rival.flaw and (bool(run.flaw) or gain > least)
-            run, stalled, probe = (rival, 0, False) if better else (run, stalled + 1, probe)
+            run, stalled, probes = (rival, 0, 0) if better else (run, stalled + 1, probes)
         return run
 
-    def recut(self, run: Run, wider: Mixture, passes: int, tol: float) -> Run:
+    def recut(self, run: Run, wider: Mixture, passes: int, tol: float) -> tuple[Run, bool]:
         """Halve every component of a fit, let the halves settle in `wider`, and merge them again.
 
         One such move finds the split and the merge that random ones would take dozens to hit.
+        It also tells whether the halves gain more than chance, as they do if the model misfits.
         """
         search, partitions = Search(wider, self.rows), self.rows.partitions
-        cells = search.shares(search.best(partitions.halved(self.shares(run)), HALVES_PASSES, 0))
-        if not cells.isfinite().all():
-            return run
+        halves = search.best(partitions.halved(self.shares(run)), HALVES_PASSES, 0)
+        if not (cells := search.shares(halves)).isfinite().all():
+            return run, True
         rival = self.best(partitions.joined(cells[None], self.k), passes, tol)
-        return run if rival.flaw or rival.log_likelihood < run.log_likelihood else rival
+        best = run if rival.flaw or rival.log_likelihood < run.log_likelihood else rival
+        gain = (halves.log_likelihood - best.log_likelihood) * self.rows.batch.n_rows
+        return best, bool(halves.flaw) or gain > 2 * self.model.n_parameters
 
     def affordable(self, budget: float, least: int, most: int) -> int:
         """How many starts can race for this much work."""

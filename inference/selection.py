@@ -238,10 +238,14 @@ class Sweep:
         if self.start or trial.search is None or trial.run is None:
             return trial
         budget, patience = (BUDGET, 3) if self._alone else (BUDGET / 10, 1)
-        effort, run = self._effort(trial.search.model), trial.run
+        effort, run, misfit = self._effort(trial.search.model), trial.run, True
         if self._probing and 1 < trial.k <= MOST and not trial.flaw:
-            run = trial.search.recut(run, self.build(trial.covariance, 2 * trial.k), *effort)
-        run = trial.search.improved(run, budget, patience, *effort, self._probing)
+            run, misfit = trial.search.recut(
+                run, self.build(trial.covariance, 2 * trial.k), *effort
+            )
+        # Rows that are not K Gaussians can be cut up in many ways that are nearly as good.
+        probes = self._probing * (patience if misfit else 1)
+        run = trial.search.improved(run, budget, patience, *effort, probes)
         better = self._scored(trial, trial.search.model, run)
         return better if better.score <= trial.score else trial
 
