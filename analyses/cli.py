@@ -1,5 +1,7 @@
 """The command line. Each command imports what it needs, so that `--help` is quick."""
 
+import atexit
+import gc
 import math
 import runpy
 import shlex
@@ -186,6 +188,9 @@ for command in (encode, score, explain, impute, sample):
 def main(arguments: Sequence[str] | None = None) -> None:
     words = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
     command = shlex.join(["statenc", *words])
+    # Sweeping all of torch's objects for cycles, while importing and at exit, would take 0.8 s.
+    gc.set_threshold(*gc.get_threshold()[:2], 1000)
+    atexit.register(gc.freeze)
     try:
         with warnings.catch_warnings():
             warnings.showwarning = show_warning
