@@ -31,8 +31,9 @@ class Loops:
         from . import kernels  # takes 0.4 s
 
         self.kernels, self.shape, self.d = kernels, mean.shape[:-1], x.shape[1]
-        self.x, self.means = np.ascontiguousarray(x.numpy().T), _flat(mean, 1)
-        self.spare = -self.d % 4
+        # torch transposes wide rows twice as quickly as NumPy, and narrow ones far more slowly.
+        self.x = x.T.contiguous().numpy() if self.d >= 32 else np.ascontiguousarray(x.numpy().T)
+        self.means, self.spare = _flat(mean, 1), -self.d % 4
 
     def squares(self, lower: Tensor) -> Tensor:
         lower = pad(lower, (0, self.spare) * 2).expand(*self.shape, -1, -1)
