@@ -45,6 +45,7 @@ class Column:
     origin: float = 0.0
     decimals: int | None = None  # that the cells were written with; 0 for whole numbers
     mark: str = field(default="", compare=False)  # the decimal mark that their text showed, if any
+    na_values: tuple[str, ...] = field(default=(), compare=False)  # the user's marks of a blank
     bounds: tuple[float, ...] = ()  # the range that simulated numbers are clipped to, if any
     levels: tuple[Any, ...] = ()
     blanks: int = 0

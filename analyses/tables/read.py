@@ -14,7 +14,7 @@ from .grids import excel_grid, text_grid
 from .layout import cut_table, without_totals
 from .options import Options
 from .parquet import Parquet, is_parquet
-from .spellings import typed_columns, without_markers
+from .spellings import typed_columns, marked_blank
 
 EXCEL = (".xlsx", ".xlsm")
 _UNREAD = (".xls", ".ods", ".json", ".jsonl", ".pkl", ".pickle", ".pt", ".h5", ".h5ad", ".mat")
@@ -67,7 +67,7 @@ def read_file(file: Path, options: Options) -> pd.DataFrame:
             typed, attrs = typed_columns(cells, markers, options.decimal, usual, options.dayfirst)
             frame = without_totals(pd.DataFrame(typed))
             frame.attrs = attrs
-    return without_markers(as_frame(frame), options.markers(frame))
+    return marked_blank(as_frame(frame), options.markers(frame))
 
 
 def existing(path: str | PathLike[str]) -> Path:

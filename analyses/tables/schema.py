@@ -20,7 +20,7 @@ from .figures import shown_mark
 from .frames import as_frame, image_shape, is_unnamed
 from .images import image_columns
 from .rules import Survey
-from .spellings import DECIMAL, GUESSED
+from .spellings import DECIMAL, GUESSED, markers_of, without_markers
 
 
 @dataclass(frozen=True, repr=False)
@@ -97,8 +97,12 @@ class Schema:
         return torch.from_numpy(np.where(self._codec.discrete, 1.0, self._codec.scales))
 
     def align(self, frame: pd.DataFrame, model: str = "the model") -> pd.DataFrame:
-        """The frame under the training names. Where either side has none, position decides."""
-        frame = as_frame(frame)
+        """The frame under the training names, with the training table's marks of a blank."""
+        frame = self._renamed(as_frame(frame), model)
+        return without_markers(frame, {n: m for n, m in self._markers.items() if n in frame})
+
+    def _renamed(self, frame: pd.DataFrame, model: str) -> pd.DataFrame:
+        """Where either side has no names, position decides."""
         if self.image_shape:
             check_image_shape(frame, self.image_shape)
         if frame.attrs.get(DECIMAL) == GUESSED and any(c.mark == "," for c in self.columns):
@@ -210,6 +214,10 @@ class Schema:
         return Codec(fitted, images=self.image_shape is not None)
 
     @cached_property
+    def _markers(self) -> dict[Name, list[str]]:
+        return {c.name: list(c.na_values) for c in self._restored if c.na_values}
+
+    @cached_property
     def _names(self) -> pd.Index:
         return pd.Index(self.names)
 
@@ -224,10 +232,12 @@ class Schema:
 
 
 def _with_marks(columns: list[Column], frame: pd.DataFrame) -> tuple[Column, ...]:
-    """Keep each column's decimal mark, since a few later rows may not show it."""
-    usual = "," if frame.attrs.get(DECIMAL) == "," else ""
+    """Keep each column's decimal mark and marks of a blank, which later rows may not show."""
+    usual, markers = "," if frame.attrs.get(DECIMAL) == "," else "", markers_of(frame)
 
     def marked(column: Column, dtype: Any) -> Column:
+        if column.name in markers:
+            column = replace(column, na_values=tuple(markers[column.name]))
         if column.type == "ignore" or column.coded or column.timed:
             return column
         mark = shown_mark(frame[column.name]) if dtype.kind == "O" else usual

@@ -22,7 +22,7 @@ from .mapped import Mapped
 from .options import Options
 from .parquet import Parquet, is_parquet
 from .read import EXCEL, existing, read_file
-from .spellings import without_markers
+from .spellings import marked_blank
 
 _PROBE_ROWS = 100  # show how much room a row of text takes
 
@@ -122,7 +122,7 @@ class Source:
         with reading(self.name):
             for block in _evened(self.reader.frames(start, stop, self.columns, size), size):
                 index = pd.RangeIndex(start, start := start + len(block))
-                block = without_markers(as_frame(block), markers).set_axis(index)
+                block = marked_blank(as_frame(block), markers).set_axis(index)
                 for name in block.columns.intersection(list(self.widened)):
                     block[name] = block[name].astype(self.widened[name])
                 yield block

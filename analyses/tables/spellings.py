@@ -1,5 +1,6 @@
 """Columns of text from a file as numbers, dates, truth values or text."""
 
+import json
 import re
 from collections.abc import Mapping
 from contextlib import suppress
@@ -19,6 +20,7 @@ from .write import unescaped
 # A table's `attrs[DECIMAL]` is "," if its text had decimal commas, and GUESSED if nothing but
 # custom said that 1.234 has decimals. A model that was fitted to the first refuses the second.
 DECIMAL, GUESSED = "decimal", "guessed"
+MARKERS = "na_values"  # of each column, as JSON: pandas copies `attrs` deeply at every step
 
 
 def typed_columns(
@@ -84,6 +86,22 @@ def without_markers(frame: pd.DataFrame, markers: Mapping[Name, list[str]]) -> p
     result = pd.DataFrame({name: changed.get(name, cells) for name, cells in frame.items()})
     result.attrs = frame.attrs
     return result
+
+
+def marked_blank(frame: pd.DataFrame, markers: Mapping[Name, list[str]]) -> pd.DataFrame:
+    """Blank the markers in a table just read, and note them for the models fitted to it."""
+    frame = without_markers(frame, markers)
+    if markers:
+        frame.attrs[MARKERS] = json.dumps({str(name): marks for name, marks in markers.items()})
+    return frame
+
+
+def markers_of(frame: pd.DataFrame) -> dict[Name, list[str]]:
+    """The marks that a table was read with. One that has come back into it is a value."""
+    noted = json.loads(frame.attrs.get(MARKERS, "{}"))
+    markers = {name: noted[str(name)] for name in frame.columns if str(name) in noted}
+    blanked = without_markers(frame, markers)
+    return {n: marks for n, marks in markers.items() if blanked[n].count() == frame[n].count()}
 
 
 def plain_numbers(cells: pa.Array, decimal: str | None) -> np.ndarray | None:
