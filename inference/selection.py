@@ -71,6 +71,7 @@ class Sweep:
         # From the caller's start there is nothing to search for, and every trial sees all rows.
         found = self._searched() if self.start else self.data.job.once(self._searched)
         trials = list(map(Trial.restored, found))
+        forecasts = {(trial.covariance, trial.k): trial.log_likelihood for trial in trials}
         while not trials[0].flaw:
             leaders, rest = trials[:FINALISTS], trials[FINALISTS:]
             limit = None if whole or self._alone else TRIAL_PASSES
@@ -79,7 +80,8 @@ class Sweep:
             best, *others = sorted(leaders, key=lambda trial: bool(trial.flaw) or not trial.carried)
             trials = ranked([best := self._refine(best), *others, *rest])
             if not best.flaw and (trials[0] is best or not whole or interrupt().obeyed):
-                return [best, *ranked(others + rest)]
+                luck = 0 if whole else forecasts[best.covariance, best.k] - best.log_likelihood
+                return [best, *ranked(self._less(trial, luck) for trial in others + rest)]
         return trials if self._sample is self._held else replace(self, sampled=False)._raced()
 
     def _searched(self) -> list[dict[str, Any]]:
@@ -296,6 +298,14 @@ class Sweep:
         fit = run.log_likelihood - flattery
         trial = replace(trial, log_likelihood=fit, bic=bic(n * fit, trial.n_parameters, n))
         return self._judged(trial, model, n)
+
+    def _less(self, trial: Trial, luck: float) -> Trial:
+        """A forecast without the luck of the sample, which all share and the winner has shown."""
+        if trial.carried:
+            return trial
+        rise, level = 2 * self.data.weight * luck, trial.log_likelihood - luck
+        score = trial.score + rise * (self.criterion != "held-out")
+        return replace(trial, log_likelihood=level, bic=trial.bic + rise, score=score)
 
     def _judged(self, trial: Trial, model: Mixture, n: float) -> Trial:
         """Apply the criterion. Held-out scores belong to the candidate, so one serves each fit."""

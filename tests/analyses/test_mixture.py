@@ -131,6 +131,7 @@ def test_a_large_table_is_swept_on_a_subsample_and_finished_on_all_rows():
     fit = GaussianMixture(covariance_type="diag", random_state=0).fit(X)
     assert fit.n_components_ == 3
     assert fit.selection_["rows"].iloc[[0, -1]].tolist() == [12_000, 4000]
+    assert fit.selection_["bic"].min() == pytest.approx(fit.bic(X))
     assert_allclose(fit.weights_, np.bincount(labels) / 12_000, atol=0.003)
     assert fit.history_["train"].iloc[-1] == pytest.approx(fit.score(X))
 

@@ -69,3 +69,12 @@ def test_a_table_of_categories_has_no_structure_to_settle():
     table = pd.DataFrame(np.random.default_rng(0).choice(list("abcdef"), (N, 8)))
     fit = GaussianMixture(2, ["full", "diag"], max_iter=3, random_state=0).fit(table)
     assert fit.n_components_ == 2
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_forecasts_are_on_the_scale_of_all_rows(seed):
+    X = np.tile(drawn("diag"), (5, 1)) + np.random.default_rng(0).normal(size=(5 * N, 3))
+    listed = GaussianMixture(range(3, 7), "diag", random_state=seed).fit(X).selection_
+    [forecast] = listed.query("rows < 60_000").itertuples()
+    actual = GaussianMixture(forecast.n_components, "diag", max_iter=30, random_state=0).fit(X)
+    assert forecast.bic == pytest.approx(actual.bic(X), abs=600)  # uncorrected, its sd is 2,300
