@@ -21,7 +21,7 @@ def fitted(guide: str, train: np.ndarray, quick: bool) -> statenc.VAE:
         guide=guide,
         hidden=(200, 200),
         activation="elu",
-        max_epochs=80,
+        max_epochs=300,
         learning_rate=0.004,
         warm_up=0.3,
         validation_fraction=0,
