@@ -32,6 +32,7 @@ bench: .venv/installed
 	$(BIN)/python benchmarks/svi_step.py
 	$(BIN)/python benchmarks/start_up.py
 	$(BIN)/python benchmarks/wide.py
+	$(BIN)/python benchmarks/large.py
 	$(BIN)/python benchmarks/evidence.py $(DATA)
 	$(BIN)/python benchmarks/answers.py $(DATA)
 	$(BIN)/python benchmarks/mixture_optima.py $(DATA)
