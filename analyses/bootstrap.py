@@ -44,7 +44,7 @@ def bootstrap(
     batch, k = mixture.to_batch(X).to(mixture.device), mixture.n_components_
     shares = mixture._per_row(mixture._codes, batch).numpy()
     values, overlaps, covariances = [], [], []
-    with isolated(seed_from(random_state)):
+    with isolated(seed_from(random_state)), mixture._sharing(batch.values.numel()):
         for _ in track(range(whole(refits, "refits", 2)), "Bootstrap"):
             check_time()
             if (refit := _refit(mixture, batch)) is None:

@@ -337,7 +337,7 @@ def main():
     )
     options.add_argument("--only", default="", help="a regular expression for the jobs' names")
     options.add_argument("--scale", type=float, default=1, help="of tall rows and wide columns")
-    options.add_argument("--limit", type=int, default=20, help="seconds, to stop a call after")
+    options.add_argument("--limit", type=int, default=40, help="seconds, to stop a call after")
     options.add_argument("--list", action="store_true", help="only name the jobs")
     options = options.parse_args()
     jobs = [*method_jobs(), *guide_jobs(), *function_jobs(), *command_jobs()]

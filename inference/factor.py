@@ -14,6 +14,7 @@ from torch import Tensor
 from ..ppl_models.data import Batch
 from ..ppl_models.likelihoods import column_means
 from ..ppl_models.linear import linear_posterior
+from ..ppl_models.matrices import log_det
 from ..ppl_models.rotations import orthomax
 from .datasets import Dataset
 from .isolation import threads
@@ -51,7 +52,7 @@ def expect(data: Dataset, factors: Factors) -> Moments:
         z, covariance = linear_posterior(loadings, noise, residual, mask)
         guess = z @ loadings.T
         cells = ((residual - guess).square() / noise + (2 * math.pi * noise).log()) * seen
-        score = counts @ (covariance.logdet() - z.square().sum(1) - cells.sum(1)) / 2
+        score = counts @ (log_det(covariance) - z.square().sum(1) - cells.sum(1)) / 2
         filled = torch.where(seen, residual, guess)
         second = filled.T @ (counts[:, None] * filled)
         if mask is not None:

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from ..ppl_models.gaussians import Gaussians
+from ..ppl_models.matrices import inverted, log_det
 from ..ppl_models.mixture import Mixture
 from .criteria import bic
 from .em import Run, settle
@@ -71,8 +72,9 @@ def nearest(fit: Mixture, model: Mixture) -> tuple[Run, float]:
     weights, matrices = fit.prior().probs[: fit.decoder.k], _matrices(old)
     spread = matrices.diagonal(0, -2, -1) if new.structure.diagonal else matrices
     new.assign(spread, weights / weights.sum(), STEPS)
-    ratio = torch.linalg.solve_ex(_matrices(new), matrices).result
-    distance = weights @ (ratio.diagonal(0, -2, -1).sum(-1) - new.d - ratio.logdet()) / 2
+    precisions, log_dets = inverted(_matrices(new))
+    traces = (precisions * matrices).sum((-2, -1))
+    distance = weights @ (traces - new.d + log_dets - log_det(matrices)) / 2
     start = Run({name: parameter.data for name, parameter in model.named_parameters()})
     return start, float(distance.nan_to_num(torch.inf))
 

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from ..ppl_models.gaussians import Gaussians
+from ..ppl_models.matrices import inverted
 
 THIN = 30.0  # times the pooled precision, averaged over directions
 APART = 4.0  # standard deviations beyond a component's typical radius, √d
@@ -29,7 +30,7 @@ def spurious(gaussians: Gaussians, counts: Tensor, support: Tensor, strict: bool
         precision = 1 / covariance
         distances = (gaps.square() * precision[:, :, None]).sum(-1)
     else:
-        precision = torch.linalg.inv_ex(covariance).inverse
+        precision, _ = inverted(covariance)
         distances = (gaps @ precision * gaps).sum(-1)
     pooled = shares[:, None] @ covariance.flatten(2)
     thin = (precision.flatten(2) * pooled).sum(-1) > THIN * gaussians.d

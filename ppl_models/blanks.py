@@ -7,6 +7,8 @@ small inverse for each row, where the covariance's observed block would take a l
 import torch
 from torch import Tensor
 
+from .matrices import inverted
+
 LARGEST_SWEPT = 16  # below this size, a LAPACK call for each matrix costs more than its arithmetic
 
 
@@ -48,9 +50,8 @@ def _invert(blocks: Tensor) -> tuple[Tensor, Tensor]:
     """The inverses and log-determinants of positive definite matrices, as (..., m, m, rows)."""
     m = blocks.shape[-2]
     if m > LARGEST_SWEPT or blocks.requires_grad:
-        root = torch.linalg.cholesky_ex(blocks.movedim(-1, -3)).L
-        half = torch.linalg.solve_triangular(root, torch.eye(m).to(root), upper=False)
-        return (half.mT @ half).movedim(-3, -1), 2 * root.diagonal(0, -2, -1).log().sum(-1)
+        inverses, log_dets = inverted(blocks.movedim(-1, -3))
+        return inverses.movedim(-3, -1), log_dets
     pivots = torch.empty_like(blocks[..., 0, :])
     for j in range(m):  # Gauss-Jordan elimination, in place and for all rows at once
         column = blocks[..., j, :].clone()

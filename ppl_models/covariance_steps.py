@@ -7,6 +7,8 @@ Spreads S are matrices (..., K, d, d) or, along given axes, variances (..., K, d
 import torch
 from torch import Tensor
 
+from .matrices import inverted
+
 TINY = 1e-150  # stands for 0 under a logarithm
 PRECISION = 1e-13
 MOST_TRIES = 20
@@ -131,7 +133,8 @@ def turned(axes: Tensor, spread: Tensor, shares: Tensor, variances: Tensor) -> T
     half, identity = (angles.mT - angles) / 2, torch.eye(axes.shape[-1]).to(axes)
     allowed = (weights * own).sum((-2, -1)) * (1 + PRECISION)
     for _ in range(MOST_TRIES):
-        turn = torch.linalg.solve_ex(identity - half, identity + half).result  # Cayley's rotation
+        # Cayley's rotation (I − H)⁻¹ (I + H), with a positive definite matrix to invert.
+        turn = 2 * inverted(identity - half @ half)[0] @ (identity + half) - identity
         worse = ((weights * along(turn, seen)).sum((-2, -1)) > allowed)[..., None, None, None]
         if not worse.any():
             break

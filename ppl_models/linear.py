@@ -6,6 +6,7 @@ from torch import Tensor, nn
 
 from .decoders import Decoder
 from .likelihoods import FixedGaussian, Gaussian
+from .matrices import inverted
 from .networks import MLP
 from .priors import StandardNormal
 from .story import Model, Posterior
@@ -36,7 +37,7 @@ def linear_posterior(
         information = torch.einsum(
             "nd,dij->nij", mask.to(pull), pull[..., None] * loadings[:, None]
         )
-    covariance = torch.linalg.inv(information + torch.eye(loadings.shape[1]).to(pull))
+    covariance, _ = inverted(information + torch.eye(loadings.shape[1]).to(pull))
     mean = ((residual @ pull)[:, None] @ covariance)[:, 0]
     return mean, (covariance + covariance.mT) / 2
 

@@ -56,11 +56,12 @@ class DensityEstimator(Answers):
             rough = cell_gains(self.model_, self._guide_for(batch), batch, self.seed_)
             gains = rough.to(actual).nan_to_num(torch.inf)
             turns = gains.topk(SUSPECTS).indices
-        for turn in turns.T:
-            cell = columns == turn[:, None]
-            guess = self._best_cells(Batch(batch.values * ~cell, observed & ~cell))
-            mended = Batch(guess.where(cell & observed, batch.values), batch.mask)
-            gains[cell] = self._log_evidence(mended) - actual
+        rows = torch.arange(batch.n_rows, device=observed.device)
+        for group in turns.T.split(max(1, self._chunk_rows // batch.n_rows)):
+            copies, cell = batch.take(rows.repeat(len(group))), columns == group.reshape(-1, 1)
+            guess = self._best_cells(Batch(copies.values * ~cell, copies.observed & ~cell))
+            mended = Batch(guess.where(cell & copies.observed, copies.values), copies.mask)
+            gains[rows, group] = self._log_evidence(mended).view(group.shape) - actual
         return gains.relu()
 
     def _surprise(self, frame: pd.DataFrame, evidence: Any) -> np.ndarray:

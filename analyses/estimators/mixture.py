@@ -1,6 +1,7 @@
 """The Gaussian mixture, with tables for its discrete columns."""
 
-from collections.abc import Callable, Sequence, Sized
+from collections.abc import Callable, Iterator, Sequence, Sized
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from math import inf
@@ -202,8 +203,14 @@ class GaussianMixture(SizedAnswers, DensityEstimator):
             raise InputError(
                 "labels_init needs the rows in memory; read them in, or give means_init."
             )
-        with threads(200 * data.n_rows * data.sample.values.shape[1]), sharing_out(self.device):
+        with self._sharing(data.n_rows * data.sample.values.shape[1]):
             self._select(data)
+
+    @contextmanager
+    def _sharing(self, cells: int) -> Iterator[None]:
+        """Share EM's pieces among as many threads as so many cells can keep busy."""
+        with threads(200 * cells), sharing_out(self.device):
+            yield
 
     def _select(self, data: Dataset) -> None:
         batch, names = data.sample, self._covariances()

@@ -9,6 +9,7 @@ from torch import Tensor
 from ...inference.starts import Known
 from ...ppl_models.covariances import STRUCTURES, Structure
 from ...ppl_models.errors import InputError
+from ...ppl_models.matrices import inverted
 from ...ppl_models.mixture import Mixture
 from ..tables.schema import Schema
 
@@ -65,7 +66,7 @@ class Units:
             precisions if covariances is None else covariances, name, structure, k
         )
         if covariances is None:
-            spread = 1 / spread if structure.diagonal else spread.inverse()
+            spread = 1 / spread if structure.diagonal else inverted(spread)[0]
         return Known(weights, means, spread / self._squares(structure))
 
     def _spread(self, values: Any, name: str, structure: Structure, k: int) -> Tensor:
