@@ -18,6 +18,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from contest import ratio, spread
 
 COLUMNS, CLUSTERS, FILES, ROWS_PER_FILE = 50, 5, 10, 1_000_000
 SIZES = (1, 3, 10)  # in files
@@ -83,10 +84,11 @@ def main(scale=1.0):
                     f"| {seconds / n * 1e6:.1f} | {peak / 1e9:.2f} |",
                     flush=True,
                 )
-        one, two = (measured("long em", folder / "1", ranks) for ranks in (1, 2))
+        runs = [[measured("long em", folder / "1", ranks) for ranks in (1, 2)] for _ in range(3)]
+        (one, two), _, (alone, shared) = np.transpose(runs)
         print(
-            f"\nEM on {rows:,} rows: one rank {one[0]:.1f} s, two {two[0]:.1f} s, which is "
-            f"{one[0] / two[0]:.2f} times as fast. Their scores differ by {one[2] - two[2]:.0e}."
+            f"\nEM on {rows:,} rows: one rank {spread(one)} s, two {spread(two)} s, which is "
+            f"{ratio(one, two)} as fast. Their scores differ by {abs(alone - shared).max():.0e}."
         )
 
 

@@ -215,7 +215,7 @@ def function_jobs():
         return partial(statenc.compare_models, {f: case.model(f) for f in ("gmm", "vae")}, x)
 
     def bootstrap(case, x):
-        return partial(statenc.bootstrap, case.model("gmm"), x, refits=10)
+        return partial(statenc.bootstrap, case.model("gmm"), x, refits=3)
 
     def analyze(case, x):
         models = {family: new(family) for family in ("gmm", "factor", "autoencoder", "vae")}
@@ -229,7 +229,7 @@ def function_jobs():
         yield Job(f"read_table{suffix}", partial(read, suffix))
     for family in ("gmm", "factor"):
         yield Job(f"{family}.fit, auto", partial(choose, family), SLOW, True, ROWS_TO_FIT)
-    yield Job("bootstrap, 10 refits", bootstrap, SLOW, True, ROWS_TO_FIT)
+    yield Job("bootstrap, 3 refits", bootstrap, SLOW, True, ROWS_TO_FIT)
     yield Job("compare_models", compare, SLOWER, True)
     for family in ("gmm", "vae"):
         yield Job(f"report.{family}", partial(report, family), SLOWER, True)
