@@ -46,6 +46,7 @@ class Autoencoder(NetworkEstimator):
         augment: Callable[[Tensor], Tensor] | None = None,
         scale: bool = True,
         column_types: ColumnTypes = None,
+        weight_type: str = "auto",
         random_state: Any = None,
         device: str = "cpu",
     ) -> None:
@@ -55,7 +56,7 @@ class Autoencoder(NetworkEstimator):
         self.learning_rate = learning_rate
         self.validation_fraction, self.blank_fraction = validation_fraction, blank_fraction
         self.augment, self.scale, self.column_types = augment, scale, column_types
-        self.random_state, self.device = random_state, device
+        self.weight_type, self.random_state, self.device = weight_type, random_state, device
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Minus the mean error on cells hidden from the encoder, in scaled units."""
@@ -115,6 +116,7 @@ class DenoisingAutoencoder(Autoencoder):
         augment: Callable[[Tensor], Tensor] | None = None,
         scale: bool = True,
         column_types: ColumnTypes = None,
+        weight_type: str = "auto",
         random_state: Any = None,
         device: str = "cpu",
     ) -> None:
@@ -132,6 +134,7 @@ class DenoisingAutoencoder(Autoencoder):
             augment=augment,
             scale=scale,
             column_types=column_types,
+            weight_type=weight_type,
             random_state=random_state,
             device=device,
         )

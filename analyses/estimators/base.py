@@ -55,6 +55,7 @@ class Estimator(TransformerMixin, BaseEstimator):
     _in_stages: ClassVar[bool] = True  # whether the fit can be streamed, shared and resumed
 
     column_types: ColumnTypes
+    weight_type: str
     random_state: Any
     device: str
     seed_: int
@@ -105,8 +106,9 @@ class Estimator(TransformerMixin, BaseEstimator):
         resume: bool = False,
         distributed: bool = False,
     ) -> Self:
-        """Fit to the rows of `X`. `y` is ignored; a row of weight 2 counts as two rows.
+        """Fit to the rows of `X`. `y` is ignored.
 
+        Whole-number weights count rows, and others are relative, unless `weight_type` says which.
         `X` may be a path or a memory map, which is streamed if it is large. A long fit writes a
         `checkpoint` as it goes, and `resume` continues from it. With `distributed`, the ranks
         that `torchrun` started share the work, and all must make this call.

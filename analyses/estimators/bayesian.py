@@ -58,11 +58,13 @@ class BayesianGaussianMixture(GaussianMixture):
         *,
         draws: int = 1000,
         column_types: ColumnTypes = None,
+        weight_type: str = "auto",
         random_state: Any = None,
         device: str = "cpu",
     ) -> None:
         self.n_components, self.guide, self.draws = n_components, guide, draws
-        self.column_types, self.random_state, self.device = column_types, random_state, device
+        self.column_types, self.weight_type = column_types, weight_type
+        self.random_state, self.device = random_state, device
 
     def intervals(self, level: float = 0.95) -> pd.DataFrame:
         """Credible intervals in the data's own units, by parameter, component and column."""

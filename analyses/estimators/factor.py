@@ -50,11 +50,13 @@ class FactorModel(SizedAnswers, DensityEstimator):
         noise: str = "diagonal",
         rotation: str | None = None,
         column_types: ColumnTypes = None,
+        weight_type: str = "auto",
         random_state: Any = None,
         device: str = "cpu",
     ) -> None:
         self.n_components, self.noise, self.rotation = n_components, noise, rotation
-        self.column_types, self.random_state, self.device = column_types, random_state, device
+        self.column_types, self.weight_type = column_types, weight_type
+        self.random_state, self.device = random_state, device
 
     @by_blocks
     def transform(self, X: Any) -> Any:

@@ -23,6 +23,7 @@ from ..tables.frames import as_frame
 from ..tables.scan import scan
 from ..tables.sources import Source, as_source
 from ..tables.spool import Spool
+from .weights import row_weights, warn_of_survey_weights
 
 if TYPE_CHECKING:
     from .base import Estimator
@@ -128,13 +129,15 @@ class Fitting:
     def _held(self, X: Any, sample_weight: Any) -> Dataset:
         """Type and encode rows that fit in memory."""
         estimator, frame = self.estimator, as_frame(X)
-        weights = _row_weights(sample_weight, len(frame))
+        weights = row_weights(sample_weight, len(frame), estimator.weight_type)
         if weights is not None:
             frame, weights = frame[weights > 0], weights[weights > 0]
         estimator.schema_ = schema = estimator._infer_schema(frame, weights)
         estimator.offset_ = float(np.average(schema.log_jacobian(frame), weights=weights))
         rows = schema.encode(frame)
         rows = rows._replace(weights=None if weights is None else torch.from_numpy(weights))
+        if weights is not None and estimator.weight_type == "auto":
+            warn_of_survey_weights(rows)
         self._agree_on(rows)
         return Dataset.of(rows.to(self.device, estimator._dtype), self.job)
 
@@ -164,17 +167,3 @@ class Fitting:
 
         sample = sample.to(self.device, estimator._dtype)
         return Dataset(sample, False, n, float(n), any(blanks), spool.sizes, read, self.job)
-
-
-def _row_weights(sample_weight: Any, n: int) -> np.ndarray | None:
-    if sample_weight is None:
-        return None
-    try:
-        weights = np.array(sample_weight, dtype=float)
-    except (TypeError, ValueError) as error:
-        raise InputError("sample_weight must hold a number for each row.") from error
-    if weights.shape != (n,):
-        raise InputError(f"sample_weight has shape {weights.shape}, but there are {n} rows.")
-    if not np.isfinite(weights).all() or (weights < 0).any() or not weights.any():
-        raise InputError("Each sample weight must be finite and not negative, and not all zero.")
-    return weights / min(1, weights[weights > 0].mean())  # small weights do not mean few rows

@@ -31,6 +31,7 @@ from .mixture_settings import count, label_shares, several
 from .mixture_units import Units
 from .sized import SizedAnswers
 from .streaming import by_blocks
+from .weights import row_weights
 
 
 class GaussianMixture(SizedAnswers, DensityEstimator):
@@ -62,6 +63,9 @@ class GaussianMixture(SizedAnswers, DensityEstimator):
         One start, from a label for each row; blank if unknown. Components follow the sorted labels.
     column_types : mapping, optional
         Overrides of the inferred type, by column.
+    weight_type : str
+        "frequency" weights count rows, and "relative" ones are scaled to a mean of 1. "auto" takes
+        whole numbers as frequencies.
     """
 
     _saved: ClassVar[tuple[str, ...]] = (*DensityEstimator._saved, "covariance_type_", "selection_")
@@ -87,6 +91,7 @@ class GaussianMixture(SizedAnswers, DensityEstimator):
         precisions_init: Any = None,
         labels_init: Any = None,
         column_types: ColumnTypes = None,
+        weight_type: str = "auto",
         random_state: Any = None,
         device: str = "cpu",
     ) -> None:
@@ -103,6 +108,7 @@ class GaussianMixture(SizedAnswers, DensityEstimator):
         self.precisions_init = precisions_init
         self.labels_init = labels_init
         self.column_types = column_types
+        self.weight_type = weight_type
         self.random_state = random_state
         self.device = device
 
@@ -125,18 +131,28 @@ class GaussianMixture(SizedAnswers, DensityEstimator):
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
         return self.fit(X, y, sample_weight).predict(X)
 
-    def bic(self, X: Any) -> float:
+    def bic(self, X: Any, sample_weight: Any = None) -> float:
         """−2 log L + p ln n; lower is better."""
-        scores = self.score_samples(X)
-        return bic(float(scores.sum()), self.n_parameters_, len(scores))
+        total, n = self._total(self.score_samples(X), sample_weight)
+        return bic(total, self.n_parameters_, n)
 
-    def aic(self, X: Any) -> float:
+    def aic(self, X: Any, sample_weight: Any = None) -> float:
         """−2 log L + 2 p; lower is better."""
-        return -2 * float(self.score_samples(X).sum()) + 2 * self.n_parameters_
+        total, _ = self._total(self.score_samples(X), sample_weight)
+        return -2 * total + 2 * self.n_parameters_
 
-    def icl(self, X: Any) -> float:
+    def icl(self, X: Any, sample_weight: Any = None) -> float:
         """BIC − 2 Σ_i log max_k p(z = k | x_i), which also charges for overlap; lower is better."""
-        return self.bic(X) - 2 * float(np.log(np.asarray(self.predict_proba(X)).max(1)).sum())
+        total, _ = self._total(np.log(np.asarray(self.predict_proba(X)).max(1)), sample_weight)
+        return self.bic(X, sample_weight) - 2 * total
+
+    def _total(self, per_row: Any, sample_weight: Any) -> tuple[float, float]:
+        """The sum over the rows and their number, with weights read as `fit` reads them."""
+        values = np.asarray(per_row)
+        weights = row_weights(sample_weight, len(values), self.weight_type)
+        if weights is None:
+            return float(values.sum()), len(values)
+        return float(values[weights > 0] @ weights[weights > 0]), float(weights.sum())
 
     @property
     def n_parameters_(self) -> int:

@@ -74,6 +74,7 @@ class VAE(NetworkEstimator, DensityEstimator):
         augment: Callable[[Tensor], Tensor] | None = None,
         scale: bool = True,
         column_types: ColumnTypes = None,
+        weight_type: str = "auto",
         random_state: Any = None,
         device: str = "cpu",
     ) -> None:
@@ -87,7 +88,7 @@ class VAE(NetworkEstimator, DensityEstimator):
         self.learning_rate = learning_rate
         self.validation_fraction, self.blank_fraction = validation_fraction, blank_fraction
         self.augment, self.scale, self.column_types = augment, scale, column_types
-        self.random_state, self.device = random_state, device
+        self.weight_type, self.random_state, self.device = weight_type, random_state, device
 
     def with_guide(
         self, guide: Any, X: Any, max_epochs: int | str = "auto", seed: int | None = None

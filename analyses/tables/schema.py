@@ -52,7 +52,6 @@ class Schema:
             if weights is not None:
                 weights = np.asarray(weights, dtype=float)
                 frame, weights = frame[weights > 0], weights[weights > 0]
-                weights = weights / min(1.0, weights.mean())  # small weights do not mean few rows
             n_rows = float(len(frame) if weights is None else weights.sum())
             if shape:
                 columns = image_columns(frame, shape, types, scale, weights)
