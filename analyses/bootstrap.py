@@ -10,10 +10,10 @@ import torch
 from scipy.optimize import linear_sum_assignment
 from sklearn.utils.validation import check_is_fitted
 
-from ..inference.em import Run, race, settle
+from ..inference.em.loop import Run, load_parameters, race
+from ..inference.em.starts import clustered, subsample
 from ..inference.isolation import isolated
 from ..inference.progress import check_time, track
-from ..inference.starts import clustered, subsample
 from ..ppl_models.data import Batch
 from ..ppl_models.errors import FitError, InputError, number, whole
 from .estimators.mixture import GaussianMixture
@@ -74,9 +74,9 @@ def _refit(mixture: GaussianMixture, batch: Batch) -> GaussianMixture | None:
     own = Run({name: value.data for name, value in mixture.model_.named_parameters()})
     fresh = clustered(model, subsample(rows, 2000), FRESH_STARTS)
     best = race(model, [own, *fresh], [rows], MOST_PASSES, TOLERANCE)
-    if best.flaw:
+    if best.rejection:
         return None
-    settle(model, best)
+    load_parameters(model, best)
     return refit
 
 

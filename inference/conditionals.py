@@ -12,7 +12,7 @@ from ..ppl_models.data import Batch
 from ..ppl_models.decoders import Cells
 from ..ppl_models.mixture import Mixture
 from ..ppl_models.story import Model, Posterior
-from .em import responsibilities
+from .em.steps import responsibilities
 from .log_weights import pieces
 from .noise import RowNoise
 from .references import resample

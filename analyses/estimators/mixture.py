@@ -13,13 +13,14 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from ...inference.criteria import CRITERIA, bic
 from ...inference.datasets import Dataset
-from ...inference.em import Run, evidence, responsibilities, settle
+from ...inference.em.criteria import CRITERIA, bic
+from ...inference.em.loop import Run, load_parameters
+from ...inference.em.selection import Sweep
+from ...inference.em.starts import anchors, distinct, given, labelled
+from ...inference.em.steps import evidence, responsibilities
+from ...inference.em.trials import Trial
 from ...inference.isolation import sharing_out, threads
-from ...inference.selection import Sweep
-from ...inference.starts import anchors, distinct, given, labelled
-from ...inference.trials import Trial
 from ...ppl_models.components import Tables
 from ...ppl_models.covariances import SPELLINGS, STRUCTURES, structure_name
 from ...ppl_models.data import Batch
@@ -247,12 +248,14 @@ class GaussianMixture(SizedAnswers, DensityEstimator):
 
         trials = Sweep(data, names, counts, candidate, start, *limits, self.criterion).run()
         best = trials[0]
-        if best.flaw or best.run is None:
+        if best.rejection or best.run is None:
             raise FitError(
                 f"A {best.covariance!r} mixture with n_components={best.k} does not fit: "
-                f"{best.flaw}; use fewer components or a simpler covariance_type."
+                f"{best.rejection}; use fewer components or a simpler covariance_type."
             )
-        settle(model := candidate(best.covariance, best.k), best.run, heaviest_first=start is None)
+        load_parameters(
+            model := candidate(best.covariance, best.k), best.run, heaviest_first=start is None
+        )
         self.model_, self.guide_ = model, BayesEncoder(model)
         self.n_components_, self.covariance_type_ = best.k, best.covariance
         self.n_iter_, self.converged_ = best.run.passes, best.run.converged(self.tol)
@@ -319,8 +322,8 @@ class GaussianMixture(SizedAnswers, DensityEstimator):
                 "criterion": self.criterion,
                 "criterion_value": trial.score - 2 * shift,
                 "rows": trial.rows,
-                "status": "rejected" if trial.flaw else "ok" if place else "chosen",
-                "reason": trial.flaw,
+                "status": "rejected" if trial.rejection else "ok" if place else "chosen",
+                "reason": trial.rejection,
             }
             for place, trial in enumerate(trials)
         )

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...inference.starts import Known
+from ...inference.em.starts import Known
 from ...ppl_models.covariances import STRUCTURES, Structure
 from ...ppl_models.errors import InputError
 from ...ppl_models.matrices import inverted

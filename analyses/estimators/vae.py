@@ -11,13 +11,13 @@ from sklearn.utils.metaestimators import available_if
 from torch import Tensor, nn
 
 from ...inference.datasets import Dataset
-from ...inference.em import race, settle
+from ...inference.em.loop import load_parameters, race
+from ...inference.em.starts import clustered
 from ...inference.isolation import isolated
 from ...inference.log_weights import log_mean_exp, row_elbo, row_terms
 from ...inference.noise import RowNoise
 from ...inference.objectives import OBJECTIVES, Elbo
 from ...inference.refine import refine
-from ...inference.starts import clustered
 from ...inference.svi import Phase
 from ...ppl_models.data import Batch
 from ...ppl_models.decoders import Likelihoods
@@ -154,7 +154,7 @@ class VAE(NetworkEstimator, DensityEstimator):
         if isinstance(prior := self.model_.prior, LearnedMixture):
             mixture = prior.mixture.double()
             codes = Batch(self.guide_.posterior(rows.values, rows.mask).sample().double())
-            settle(mixture, race(mixture, clustered(mixture, codes, 8), [codes], 30, 1e-3))
+            load_parameters(mixture, race(mixture, clustered(mixture, codes, 8), [codes], 30, 1e-3))
             mixture.float()
 
     def _new_guide(self, new_encoder: NewEncoder) -> Posterior:

@@ -1,13 +1,40 @@
-"""Recognises optima that owe their height to a few rows that happen to line up."""
+"""Recognises components that have collapsed, or rest on a few rows that happen to line up."""
+
+from collections.abc import Iterator
 
 import torch
 from torch import Tensor
 
-from ..ppl_models.gaussians import Gaussians
-from ..ppl_models.matrices import inverted
+from ...ppl_models.gaussians import Gaussians
+from ...ppl_models.matrices import inverted
+from ...ppl_models.mixture import Mixture
+from .steps import Statistics
 
 THIN = 30.0  # times the pooled precision, averaged over directions
 APART = 4.0  # standard deviations beyond a component's typical radius, √d
+
+
+def rejections(model: Mixture, statistics: Statistics, strict: bool) -> Iterator[str]:
+    """For each start, why it is no fit to keep, or "" if it is one."""
+    gaussians = model.decoder.gaussians
+    if gaussians is None:
+        yield from [""] * len(statistics.support)
+        return
+    needed = gaussians.structure.rows_each(gaussians.d)
+    broken = gaussians.singular() | ~statistics.log_likelihood.isfinite()
+    k = model.decoder.k  # the noise may rest on any number of rows
+    counts, support = statistics.counts[..., :k], statistics.support[..., :k]
+    chance = spurious(gaussians, counts, support, strict)
+    checks = broken.tolist(), support.amin(-1).tolist(), chance.tolist()
+    for singular, rows, sliver in zip(*checks, strict=True):
+        if singular:
+            yield "a component collapsed, leaving its covariance singular"
+        elif rows < needed - 0.5:
+            yield f"a component rests on {rows:.0f} of the distinct rows, and needs {needed}"
+        elif sliver:
+            yield "a component is spurious: a handful of rows inside another"
+        else:
+            yield ""
 
 
 @torch.no_grad()

@@ -8,7 +8,7 @@ from typing import Any
 
 from torch import Tensor
 
-from .em import Run
+from .loop import Run
 from .search import Search
 
 FINALISTS = 3
@@ -27,7 +27,7 @@ class Trial:
     log_likelihood: float = -inf  # nats per scaled row; from a subsample, a forecast for all rows
     bic: float = inf  # of the scaled rows; lower is better
     score: float = inf  # the criterion, likewise
-    flaw: str = ""
+    rejection: str = ""
     carried: bool = False  # whether it has gone on from the search to all rows
 
     @classmethod

@@ -6,11 +6,11 @@ import torch
 from numpy.testing import assert_allclose
 
 from oracles.mixtures import NUMBER, log_joint, random_mixture, simulate
-from statenc.inference.em import Run, advance, race, settle
+from statenc.inference.em.loop import Run, load_parameters, race, run_em
+from statenc.inference.em.partitions import Partitions
+from statenc.inference.em.search import Rows, Search
+from statenc.inference.em.starts import clustered, labelled
 from statenc.inference.isolation import isolated
-from statenc.inference.partitions import Partitions
-from statenc.inference.search import Rows, Search
-from statenc.inference.starts import clustered, labelled
 from statenc.ppl_models.covariances import STRUCTURES
 from statenc.ppl_models.data import Batch
 from statenc.ppl_models.mixture import Mixture
@@ -36,9 +36,9 @@ def test_leaps_never_lose_and_end_on_the_score_they_report(covariance):
     model = random_mixture(k=2, covariance=covariance)
     runs = clustered(model, batch, 3)
     for until in (6, 13, 24):
-        runs = advance(model, runs, [batch], until, tol=0, leap=True)
-    for run in (run for run in runs if not run.flaw):
-        settle(model, run)
+        runs = run_em(model, runs, [batch], until, tol=0, leap=True)
+    for run in (run for run in runs if not run.rejection):
+        load_parameters(model, run)
         assert run.passes == 24
         assert np.diff(run.history).min() > -1e-9
         expected = np.logaddexp.reduce(log_joint(model, batch), 1).mean()
@@ -89,12 +89,12 @@ def test_a_thin_group_is_spurious_only_as_a_handful_inside_another(n, centre, re
     batch = Batch(torch.cat([torch.randn(100, 2), thin]).double() * torch.tensor(units))
     model = full(2, 2)
     start = labelled(model, batch, shares_of(torch.arange(100 + n) >= 100))
-    assert ("spurious" in race(model, start, [batch], 50, 1e-6).flaw) == rejected
+    assert ("spurious" in race(model, start, [batch], 50, 1e-6).rejection) == rejected
 
 
 def test_a_handful_inside_another_is_no_evidence_for_one_more_group():
     rows = torch.cat([torch.randn(200, 1), torch.tensor([[3.5], [4], [4.5]])]).double()
     model, batch = full(1, 2), Batch(rows)
     start = labelled(model, batch, shares_of(torch.arange(203) >= 200))
-    assert not race(model, start, [batch], 1, 1e-6).flaw
-    assert "spurious" in race(model, start, [batch], 1, 1e-6, strict=True).flaw
+    assert not race(model, start, [batch], 1, 1e-6).rejection
+    assert "spurious" in race(model, start, [batch], 1, 1e-6, strict=True).rejection

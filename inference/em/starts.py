@@ -9,14 +9,15 @@ import torch
 from torch import Tensor
 from torch.nn.functional import one_hot
 
-from ..ppl_models.components import LEAST_DISPERSION, CountMatrix, Poissons, Tables
-from ..ppl_models.data import Batch
-from ..ppl_models.likelihoods import SMOOTHING
-from ..ppl_models.mixture import Mixture, Piece
-from .datasets import Dataset
-from .em import Run, Statistics, maximise, snapshot, stack
-from .isolation import side_by_side
+from ...ppl_models.components import LEAST_DISPERSION, CountMatrix, Poissons, Tables
+from ...ppl_models.data import Batch
+from ...ppl_models.likelihoods import SMOOTHING
+from ...ppl_models.mixture import Mixture, Piece
+from ..datasets import Dataset
+from ..isolation import side_by_side
+from .loop import Run, snapshot, stack
 from .partitions import k_means, nearest
+from .steps import Statistics, maximise
 
 BLUR = 0.2  # of a start's labels, for discrete columns: EM is slow to revive a level left at 0
 

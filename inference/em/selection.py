@@ -14,16 +14,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..ppl_models.covariances import STRUCTURES
-from ..ppl_models.data import Batch
-from ..ppl_models.mixture import Mixture
+from ...ppl_models.covariances import STRUCTURES
+from ...ppl_models.data import Batch
+from ...ppl_models.mixture import Mixture
+from ..datasets import Dataset
+from ..progress import interrupt, seconds_left, time_limit, track
 from .criteria import Folds, bic, overlap
-from .datasets import Dataset
-from .em import Run, race, responsibilities, settle
-from .progress import interrupt, seconds_left, time_limit, track
+from .loop import Run, load_parameters, race
 from .restructuring import restructured
 from .search import ROUGH_PASSES, ROUGH_TOL, Rows, Search, work
 from .starts import subsample
+from .steps import responsibilities
 from .trials import FINALISTS, Trial, ranked
 
 USUAL, MOST = 10, 30  # components: the range widens from one to the other while the best is last
@@ -59,9 +60,9 @@ class Sweep:
         # If the sample can carry full covariances, no other structure needs a search of its own.
         lone = replace(self, covariances=["full"])
         ample = lone._probing and self._room(min(self.counts or [1]), lone._sample.batch.n_rows)
-        if not ample or (trials := lone._raced())[0].flaw:
+        if not ample or (trials := lone._raced())[0].rejection:
             trials = self._raced()
-            if trials[0].flaw or not self._room(trials[0].k, self.data.n_rows // ROWS_EACH):
+            if trials[0].rejection or not self._room(trials[0].k, self.data.n_rows // ROWS_EACH):
                 return trials
         names = [name for name in self.covariances if trials[0].k > 1 or name == self._twin(name)]
         return restructured(trials, names, self.build, self._refine, self.data.weight)
@@ -72,14 +73,16 @@ class Sweep:
         found = self._searched() if self.start else self.data.job.once(self._searched)
         trials = list(map(Trial.restored, found))
         forecasts = {(trial.covariance, trial.k): trial.log_likelihood for trial in trials}
-        while not trials[0].flaw:
+        while not trials[0].rejection:
             leaders, rest = trials[:FINALISTS], trials[FINALISTS:]
             limit = None if whole or self._alone else TRIAL_PASSES
             leaders = ranked([self._refine(trial, limit) for trial in leaders])
             # After Ctrl-C, some may have only their forecast.
-            best, *others = sorted(leaders, key=lambda trial: bool(trial.flaw) or not trial.carried)
+            best, *others = sorted(
+                leaders, key=lambda trial: bool(trial.rejection) or not trial.carried
+            )
             trials = ranked([best := self._refine(best), *others, *rest])
-            if not best.flaw and (trials[0] is best or not whole or interrupt().obeyed):
+            if not best.rejection and (trials[0] is best or not whole or interrupt().obeyed):
                 luck = 0 if whole else forecasts[best.covariance, best.k] - best.log_likelihood
                 return [best, *ranked(self._less(trial, luck) for trial in others + rest)]
         return trials if self._sample is self._held else replace(self, sampled=False)._raced()
@@ -108,7 +111,7 @@ class Sweep:
 
     @property
     def _late(self) -> bool:
-        return seconds_left() < 0 and any(not trial.flaw for trial in self._tried.values())
+        return seconds_left() < 0 and any(not trial.rejection for trial in self._tried.values())
 
     @property
     def _alone(self) -> bool:
@@ -184,8 +187,8 @@ class Sweep:
         if k == 1 and name != self._twin(name):
             return
         model = self.build(name, k)
-        trial = Trial(name, None, k, model.n_parameters, flaw=self._obstacle(model))
-        if not trial.flaw:
+        trial = Trial(name, None, k, model.n_parameters, rejection=self._obstacle(model))
+        if not trial.rejection:
             trial = replace(trial, search=(search := Search(model, self._sample, self._strict)))
             if (start := self.start) is not None:
                 run = Run.restored(self.data.job.once(lambda: vars(start(model))))
@@ -203,7 +206,7 @@ class Sweep:
 
     def _starts(self, search: Search, name: str, leading: bool) -> Tensor:
         """The best partitions of other structures, splits of a smaller fit, and fresh ones."""
-        k, sound = search.k, [trial for trial in self._ranked() if not trial.flaw]
+        k, sound = search.k, [trial for trial in self._ranked() if not trial.rejection]
         if self._probing and 1 < k <= MOST and not self.n_init:
             return torch.cat([self._sample.partitions.gathered(k, 3), search.fresh(3)])
         if self._alone or k == 1:
@@ -235,13 +238,13 @@ class Sweep:
 
     def _improve(self, trial: Trial) -> Trial:
         """Look for a better optimum near a trial's, unless the caller has counted the starts."""
-        if self.n_init and not trial.flaw:
+        if self.n_init and not trial.rejection:
             return trial
         if self.start or trial.search is None or trial.run is None:
             return trial
         budget, patience = (BUDGET, 3) if self._alone else (BUDGET / 10, 1)
         effort, run, misfit = self._effort(trial.search.model), trial.run, True
-        if self._probing and 1 < trial.k <= MOST and not trial.flaw:
+        if self._probing and 1 < trial.k <= MOST and not trial.rejection:
             run, misfit = trial.search.recut(
                 run, self.build(trial.covariance, 2 * trial.k), *effort
             )
@@ -254,17 +257,17 @@ class Sweep:
     def _steadied(self, trial: Trial) -> Trial:
         """Shed the sample's noise on a larger one, where passes cost a fraction of those on all."""
         size = min(self.data.n_rows // 6, self.batch.n_rows)
-        if trial.flaw or trial.run is None or size < 3 * self._sample.batch.n_rows:
+        if trial.rejection or trial.run is None or size < 3 * self._sample.batch.n_rows:
             return trial
         model, rows = self.build(trial.covariance, trial.k), subsample(self.batch, size)
         passes = self._passes(model, self._held, size / self.batch.n_rows)
         noise = trial.n_parameters / 2 / size  # what this sample's own optimum costs, in nats
         run = race(model, [Run(trial.run.parameters)], [rows], passes, noise / 30, leap=True)
-        return trial if run.flaw else replace(trial, run=run)
+        return trial if run.rejection else replace(trial, run=run)
 
     def _refine(self, trial: Trial, limit: int | None = None) -> Trial:
         """Carry a trial on, over all rows."""
-        if trial.flaw or trial.run is None or interrupt().obeyed:
+        if trial.rejection or trial.run is None or interrupt().obeyed:
             return trial
         run = trial.run if self._whole or trial.carried else Run(trial.run.parameters)
         return self._carried(trial, self.build(trial.covariance, trial.k), run, limit)
@@ -290,8 +293,8 @@ class Sweep:
 
     def _scored(self, trial: Trial, model: Mixture, run: Run) -> Trial:
         rows, n = self.data.n_rows if trial.carried else self._sample.batch.n_rows, self.data.weight
-        trial = replace(trial, run=run, rows=rows, flaw=run.flaw)
-        if run.flaw:
+        trial = replace(trial, run=run, rows=rows, rejection=run.rejection)
+        if run.rejection:
             return replace(trial, log_likelihood=-inf, bic=inf, score=inf)
         # A fit flatters its own rows by half a nat for each parameter, which tells more on fewer.
         flattery = trial.n_parameters / 2 * (1 / rows - 1 / self.data.n_rows)
@@ -313,7 +316,7 @@ class Sweep:
         if self.criterion == "bic":
             return replace(trial, score=trial.bic)
         if self.criterion == "icl":
-            settle(model, trial.run)
+            load_parameters(model, trial.run)
             data = self.data if trial.carried else Dataset.of(self._sample.batch)
             (total,) = data.total(
                 lambda part: [overlap(responsibilities(model, part), part.counts)]
@@ -322,8 +325,8 @@ class Sweep:
         if trial.score < inf or trial.search is None:
             return trial
         starts = self.n_init or trial.search.affordable(BUDGET / 200, 2, 9)
-        score, flaw = self._folds.score(self.build(trial.covariance, trial.k), starts)
-        return replace(trial, score=-2 * n * score, flaw=flaw)
+        score, rejection = self._folds.score(self.build(trial.covariance, trial.k), starts)
+        return replace(trial, score=-2 * n * score, rejection=rejection)
 
     def _scores(self, name: str) -> list[float]:
         """A structure's criterion at each count that it has been tried with."""

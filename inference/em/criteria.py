@@ -5,10 +5,11 @@ from math import log
 import torch
 from torch import Tensor
 
-from ..ppl_models.data import Batch
-from ..ppl_models.mixture import Mixture
-from .em import Run, expect, settle
+from ...ppl_models.data import Batch
+from ...ppl_models.mixture import Mixture
+from .loop import Run, load_parameters
 from .search import ROUGH_PASSES, ROUGH_TOL, Rows, Search
+from .steps import expect
 
 CRITERIA = ("bic", "icl", "held-out")
 FOLDS = 5
@@ -40,11 +41,11 @@ class Folds:
         for train, test in self.splits:
             if train.batch.n_rows < model.decoder.k:
                 return -torch.inf, "too few rows are left when some are held out"
-            settle(model, untrained)
+            load_parameters(model, untrained)
             search = Search(model, train)
             run = search.best(search.fresh(n_starts), ROUGH_PASSES, ROUGH_TOL)
-            if run.flaw:
-                return -torch.inf, f"with rows held out, {run.flaw}"
-            settle(model, run)
+            if run.rejection:
+                return -torch.inf, f"with rows held out, {run.rejection}"
+            load_parameters(model, run)
             total += float(expect(model, [test]).log_likelihood)
         return total / self.total, ""

@@ -7,7 +7,7 @@ WARM_UP = 4  # passes, after which the path is straight enough to extend
 GROWTH = 4.0  # of the longest leap allowed, after a good one
 
 
-class Leaps:
+class Squarem:
     """θ' = θ₀ + 2a r + a² v, with r = θ₁ − θ₀, v = θ₂ − 2θ₁ + θ₀ and a = ‖r‖ / ‖v‖.
 
     θ' may break the model's constraints, so it is never scored as a fit. The M-step from it is,

@@ -9,11 +9,11 @@ from collections.abc import Callable, Iterator, Sequence
 import torch
 from torch import Tensor
 
-from ..ppl_models.gaussians import Gaussians
-from ..ppl_models.matrices import inverted, log_det
-from ..ppl_models.mixture import Mixture
+from ...ppl_models.gaussians import Gaussians
+from ...ppl_models.matrices import inverted, log_det
+from ...ppl_models.mixture import Mixture
 from .criteria import bic
-from .em import Run, settle
+from .loop import Run, load_parameters
 from .trials import FINALISTS, Trial, ranked
 
 STEPS = 5  # of an iterative M-step
@@ -31,7 +31,7 @@ def restructured(
 
     def recast(trial: Trial, names: list[str]) -> Iterator[Trial]:
         assert trial.run is not None
-        settle(fit := build(trial.covariance, k := trial.k), trial.run)
+        load_parameters(fit := build(trial.covariance, k := trial.k), trial.run)
         for name in names:
             run, distance = nearest(fit, model := build(name, k))
             level, size = trial.log_likelihood - distance, model.n_parameters
@@ -40,7 +40,7 @@ def restructured(
 
     best = trials[0]
     full = best if best.covariance == "full" else refine(next(recast(best, ["full"])))
-    if full.flaw or not full.carried or full.run is None:
+    if full.rejection or not full.carried or full.run is None:
         return trials
     # Rows that change component win back some of the loss: more, the slower EM was to converge.
     slack = 1 + full.run.passes / SLOW

@@ -18,8 +18,9 @@ from oracles.mixtures import (
     random_mixture,
     simulate,
 )
-from statenc.inference import starts
-from statenc.inference.em import Run, advance, enumerate_labels, expect, maximise, race
+from statenc.inference.em import starts
+from statenc.inference.em.loop import Run, race, run_em
+from statenc.inference.em.steps import enumerate_labels, expect, maximise
 from statenc.inference.isolation import isolated
 from statenc.ppl_models.covariances import STRUCTURES
 from statenc.ppl_models.data import Batch
@@ -116,10 +117,10 @@ def test_starts_in_one_batch_over_a_stream_match_lone_starts_in_memory(covarianc
     batch = simulate(random_mixture(), 200, blank=0.1, weighted=True)
     model = random_mixture(k=2, covariance=covariance)
     runs = [start_at(random_mixture(k=2, covariance=covariance, seed=s)) for s in range(3)]
-    halfway = advance(model, runs[:2], list(batch.chunks(70)), until=2, tol=0)
-    together = advance(model, [runs[2], *halfway], list(batch.chunks(70)), until=5, tol=0)
+    halfway = run_em(model, runs[:2], list(batch.chunks(70)), until=2, tol=0)
+    together = run_em(model, [runs[2], *halfway], list(batch.chunks(70)), until=5, tol=0)
     for run, found in zip([runs[2], *runs[:2]], together, strict=True):
-        (alone,) = advance(model, [run], [batch], until=5, tol=0)
+        (alone,) = run_em(model, [run], [batch], until=5, tol=0)
         assert found.passes == 5
         assert_allclose(found.history, alone.history, rtol=1e-12)
         torch.testing.assert_close(found.parameters, alone.parameters, rtol=1e-9, atol=1e-9)
@@ -130,9 +131,9 @@ def test_a_collapsing_start_loses_the_race_to_a_sound_one():
     model, batch = Mixture([NUMBER], 2, STRUCTURES["full"]), Batch(rows)
     cuts = torch.stack([rows[:, 0] > -8, rows[:, 0] > 3])
     spike, sound = starts.labelled(model, batch, torch.stack([cuts, ~cuts], 1).double())
-    assert "component" in race(model, [spike], [batch], 100, 1e-6).flaw
+    assert "component" in race(model, [spike], [batch], 100, 1e-6).rejection
     best = race(model, [spike, sound], [batch], 100, 1e-6)
-    assert not best.flaw
+    assert not best.rejection
     assert_allclose(best.parameters["decoder.parts.0.mean"][:, 0], [6, 0], atol=0.5)
 
 

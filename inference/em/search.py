@@ -9,12 +9,13 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from ..ppl_models.data import Batch
-from ..ppl_models.mixture import Mixture
-from .em import FIRST_HEAT, Run, race, responsibilities, settle
+from ...ppl_models.data import Batch
+from ...ppl_models.mixture import Mixture
+from ..progress import seconds_left
+from .loop import FIRST_HEAT, Run, load_parameters, race
 from .partitions import Partitions
-from .progress import seconds_left
 from .starts import labelled, points
+from .steps import responsibilities
 
 ROUGH_PASSES, ROUGH_TOL = 32, 1e-4
 PROBES, HALVES_PASSES = 8, 10  # neighbours in a probe; passes before halves are merged
@@ -47,7 +48,7 @@ class Search:
 
     def best(self, shares: Tensor, passes: int, tol: float) -> Run:
         """The winner of a race from these partitions."""
-        settle(self.model, self._origin)
+        load_parameters(self.model, self._origin)
         runs = labelled(self.model, self.rows.batch, shares)
         run = race(self.model, runs, [self.rows.batch], passes, tol, tol > 0, self.strict)
         each, fixed = work(self.model, self.rows)
@@ -73,17 +74,17 @@ class Search:
         noise = self.model.n_parameters**0.5 / self.rows.batch.n_rows  # of the sample, in nats
         least = max(tol, noise) if probes else ROUGH_TOL
         while self.k > 1 and stalled < (probes or patience) and self.rows.spent < limit:
-            if seconds_left() < 0 or not (most or run.flaw):
+            if seconds_left() < 0 or not (most or run.rejection):
                 break
             n = min(most, PROBES) if probes else most
-            if run.flaw:
+            if run.rejection:
                 shares = self.fresh(max(n, 9))
             else:
                 deals = 0 if probes else n // 2
                 shares = self.rows.partitions.moved(self.shares(run), n - deals, deals)
             rival = self.best(shares, passes, tol)
             gain = rival.log_likelihood - run.log_likelihood
-            better = not rival.flaw and (bool(run.flaw) or gain > least)
+            better = not rival.rejection and (bool(run.rejection) or gain > least)
             run, stalled, probes = (rival, 0, 0) if better else (run, stalled + 1, probes)
         return run
 
@@ -98,9 +99,9 @@ class Search:
         if not (cells := search.shares(halves)).isfinite().all():
             return run, True
         rival = self.best(partitions.joined(cells[None], self.k), passes, tol)
-        best = run if rival.flaw or rival.log_likelihood < run.log_likelihood else rival
+        best = run if rival.rejection or rival.log_likelihood < run.log_likelihood else rival
         gain = (halves.log_likelihood - best.log_likelihood) * self.rows.batch.n_rows
-        return best, bool(halves.flaw) or gain > 2 * self.model.n_parameters
+        return best, bool(halves.rejection) or gain > 2 * self.model.n_parameters
 
     def affordable(self, budget: float, least: int, most: int) -> int:
         """How many starts can race for this much work."""
@@ -108,7 +109,7 @@ class Search:
         return min(max(int(budget / (2 * FIRST_HEAT * each)), least), most)
 
     def shares(self, run: Run) -> Tensor:
-        settle(self.model, run)
+        load_parameters(self.model, run)
         return responsibilities(self.model, self.rows.batch)[: self.k]
 
 

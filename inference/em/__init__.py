@@ -1,0 +1,1 @@
+"""Expectation-maximisation for mixtures, and the choice among them."""
