@@ -12,6 +12,7 @@ import pandas as pd
 from sklearn.base import clone
 from sklearn.utils.validation import check_is_fitted
 
+from ..inference.isolation import default_settings
 from ..inference.progress import check_time, track
 from ..inference.psis import FEWEST_DRAWS
 from ..ppl_models.errors import FitError, InputError, whole
@@ -43,6 +44,7 @@ class GuideComparison:
     _posteriors: Callable[[], pd.DataFrame]
 
     @cached_property
+    @default_settings()
     def posteriors(self) -> pd.DataFrame:
         """Draws of z for the rows whose gap is typical, large and largest; by row and source."""
         return self._posteriors()
@@ -54,6 +56,7 @@ class GuideComparison:
         return f"{self.table.round(3).to_html()}<p>{escape(self.verdict)}</p>"
 
 
+@default_settings()
 def compare_guides(
     vae: VAE,
     train: Any,

@@ -14,7 +14,7 @@ import torch
 from arviz_stats.base import array_stats
 from xarray import DataTree
 
-from ..inference.isolation import isolated
+from ..inference.isolation import default_modes, isolated
 from ..inference.log_weights import log_mean_exp
 from ..inference.posteriors import AUTOGUIDES, Draws, draw_from, fit_guide, new_guide, nuts
 from ..inference.programs import Target
@@ -44,6 +44,7 @@ class PosteriorComparison:
     target: Target
     seed: int
 
+    @default_modes()
     def to_arviz(self, source: str, corrected: bool = False, draws: int = 1000) -> DataTree:
         """The draws of a guide or of "nuts". `corrected` resamples a guide's by their weights."""
         found, draws = choose(self.draws, source, "source"), whole(draws, "draws")
@@ -57,6 +58,7 @@ class PosteriorComparison:
             diverging = None if found.diverging is None else found.diverging[:, chosen]
             return tree_of(self.target, Draws(values, None, diverging))
 
+    @default_modes()
     def report(self, out: Any, title: str | None = None, command: str = "") -> Any:
         """Write the page, its tables and `posterior.nc`."""
         from .report.posteriors import report_posteriors
@@ -70,6 +72,7 @@ class PosteriorComparison:
         return f"{self.table.round(3).to_html()}<p>{escape(self.verdict)}</p>"
 
 
+@default_modes()
 def compare_posteriors(
     model: Any,
     args: Sequence[Any] = (),

@@ -8,7 +8,7 @@ import torch
 from arviz_base import from_dict
 from xarray import DataTree
 
-from ..inference.noise import RowNoise
+from ..inference.noise import posterior_of, row_draws
 from ..ppl_models.data import Batch
 from ..ppl_models.errors import InputError, whole
 from .estimators.base import Estimator
@@ -31,9 +31,8 @@ def estimator_tree(estimator: Any, X: Any, draws: int) -> DataTree:
         )
 
     def latents(chunk: Batch) -> torch.Tensor:
-        guide = estimator._guide_for(chunk)
-        with RowNoise(chunk, estimator.seed_):
-            return guide.posterior(chunk.values, chunk.mask).sample((draws,)).movedim(0, 1)
+        law = posterior_of(estimator._guide_for(chunk), chunk)
+        return row_draws(law, chunk, draws, estimator.seed_).movedim(0, 1)
 
     z = estimator._per_row(latents, batch).movedim(0, 1).numpy()
     simulated = schema.encode(

@@ -10,7 +10,7 @@ from arviz_base import from_dict
 from pyro.infer import MCMC
 from xarray import DataTree
 
-from ..inference.isolation import isolated
+from ..inference.isolation import default_modes, isolated
 from ..inference.posteriors import Draws, draw_from
 from ..inference.programs import Target, Values
 from ..ppl_models.errors import whole
@@ -18,6 +18,7 @@ from .datatree import variable_names
 from .settings import seed_from
 
 
+@default_modes()
 def to_arviz(
     model: Any,
     fit: Any,

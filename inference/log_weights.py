@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -14,7 +14,7 @@ from torch import Tensor
 
 from ..ppl_models.data import Batch
 from ..ppl_models.story import Posterior
-from .noise import RowNoise
+from .noise import RowNoise, posterior_of
 from .progress import check_time
 from .psis import effective_sample_size, pareto_khat
 
@@ -58,17 +58,15 @@ def read_terms(model: poutine.Trace, guide: poutine.Trace) -> Terms:
 
 
 def draw(
-    model: Program,
-    guide: Program,
-    args: Sequence[Any],
-    draws: int,
-    noise: AbstractContextManager[Any] | None = None,
+    model: Program, guide: Any, batch: Batch, draws: int, noise: RowNoise | None = None
 ) -> tuple[poutine.Trace, poutine.Trace]:
     """The model's and the guide's traces, with `draws` of the latents left of the rows."""
     plate = pyro.plate("draws", draws, dim=-2)
     with noise or nullcontext():
-        proposed = poutine.trace(plate(guide)).get_trace(*args)
-    return poutine.trace(poutine.replay(plate(model), proposed)).get_trace(*args), proposed
+        proposed = poutine.trace(plate(guide)).get_trace(*batch)
+    if noise and noise.missed:
+        proposed.nodes["z"]["value"] = noise.one_at_a_time(posterior_of(guide, batch), draws)
+    return poutine.trace(poutine.replay(plate(model), proposed)).get_trace(*batch), proposed
 
 
 def pieces(model: Any, batch: Batch, draws: int) -> Iterator[slice]:

@@ -1,13 +1,31 @@
 """Random draws that belong to a row, whichever rows stand beside it."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.distributions import Distribution
 from torch.overrides import TorchFunctionMode
 
 from ..ppl_models.data import Batch
+from ..ppl_models.story import Posterior
+from .isolation import random_state, same_noise, seed_all
+
+Law = Callable[[slice], Distribution]  # of some of a batch's rows, with those as its batch shape
+
+
+def posterior_of(guide: Posterior, batch: Batch) -> Law:
+    return lambda rows: guide.for_rows(rows).posterior(*batch.take(rows)[:2])
+
+
+def row_draws(law: Law, batch: Batch, draws: int, seed: int) -> Tensor:
+    """Draws from any distribution, as (draws, rows, ...). A row's follow from its content."""
+    whole = law(slice(None))
+    with RowNoise(batch, seed) as noise:
+        z = whole.sample((draws,))
+    return noise.one_at_a_time(law, draws) if noise.missed else z
 
 
 def row_seeds(batch: Batch, seed: int) -> list[int]:
@@ -21,7 +39,7 @@ def row_seeds(batch: Batch, seed: int) -> list[int]:
 class Noise(TorchFunctionMode):
     """Takes over normal and uniform noise of shape (draws, rows, ...).
 
-    Every reparameterised Gaussian and flow starts from such noise, so this serves any guide.
+    Every reparameterised Gaussian and flow starts from such noise.
     """
 
     def __init__(self, rows: int) -> None:
@@ -39,7 +57,10 @@ class Noise(TorchFunctionMode):
 
 
 class RowNoise(Noise):
-    """Each row draws from a stream of its own."""
+    """Each row draws from a stream of its own.
+
+    Afterwards, `missed` says whether a sampler used other noise, which must then be drawn again.
+    """
 
     def __init__(self, batch: Batch, seed: int) -> None:
         super().__init__(batch.n_rows)
@@ -50,6 +71,23 @@ class RowNoise(Noise):
         for row, stream in zip(noise, self.streams, strict=True):
             func(row, generator=stream)
         return noise.transpose(0, 1)
+
+    def __enter__(self) -> "RowNoise":
+        self.before = random_state()
+        return super().__enter__()
+
+    @property
+    def missed(self) -> bool:
+        return not torch.equal(self.before, random_state())
+
+    def one_at_a_time(self, law: Law, draws: int) -> Tensor:
+        """Slower, but right for every sampler, even one that rejects or reshapes its noise."""
+        found = []
+        with same_noise():
+            for row, stream in enumerate(self.streams):
+                seed_all(int(torch.randint(2**32, (), generator=stream)))
+                found.append(law(slice(row, row + 1)).sample((draws,)))
+        return torch.cat(found, 1)
 
 
 class SharedNoise(Noise):

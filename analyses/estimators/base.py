@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from copy import copy
+from inspect import isfunction
 from itertools import chain
 from os import PathLike
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
@@ -14,7 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
 from ...inference.datasets import Dataset
-from ...inference.isolation import isolated
+from ...inference.isolation import default_settings, isolated
 from ...inference.progress import Interrupted
 from ...ppl_models.data import Batch
 from ...ppl_models.errors import InputError
@@ -46,7 +47,23 @@ class Unread(NamedTuple):
         return (self.schema.encode(self.frame.iloc[start : start + size]) for start in starts)
 
 
-class Estimator(TransformerMixin, BaseEstimator):
+class Guarded:
+    """The public methods and properties of our subclasses run under `default_settings`."""
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if not cls.__module__.startswith("statenc."):  # a user's own methods keep their settings
+            return
+        guard = default_settings()
+        public = {name: member for name, member in vars(cls).items() if name[0] != "_"}
+        for name, member in public.items():
+            if isfunction(member):
+                setattr(cls, name, guard(member))
+            elif isinstance(member, property) and member.fget:
+                setattr(cls, name, member.getter(guard(member.fget)))
+
+
+class Estimator(Guarded, TransformerMixin, BaseEstimator):
     """A Pyro model and guide, fitted to the typed and scaled columns of a table."""
 
     _dtype: ClassVar[torch.dtype] = torch.float64

@@ -13,9 +13,9 @@ from torch import Tensor, nn
 from ...inference.datasets import Dataset
 from ...inference.em.loop import load_parameters, race
 from ...inference.em.starts import clustered
-from ...inference.isolation import isolated
+from ...inference.isolation import default_settings, isolated
 from ...inference.log_weights import log_mean_exp, row_elbo, row_terms
-from ...inference.noise import RowNoise
+from ...inference.noise import posterior_of, row_draws
 from ...inference.objectives import OBJECTIVES, Elbo
 from ...inference.refine import refine
 from ...inference.svi import Phase
@@ -118,19 +118,20 @@ class VAE(NetworkEstimator, DensityEstimator):
         return self.prior == "mixture"
 
     @available_if(_clusters)
+    @default_settings()
     @by_blocks
     def predict_proba(self, X: Any) -> Any:
         """Under a mixture prior, the probability of each cluster: E_q p(cluster | z)."""
 
         def shares(batch: Batch) -> Tensor:
-            posterior = self._guide_for(batch).posterior(batch.values, batch.mask)
-            with RowNoise(batch, self.seed_):
-                z = posterior.sample((ELBO_DRAWS,))
+            law = posterior_of(self._guide_for(batch), batch)
+            z = row_draws(law, batch, ELBO_DRAWS, self.seed_)
             return self.model_.prior().log_joint(z).softmax(-1).mean(0)
 
         return like(X, self._per_row(shares, self.to_batch(X)).numpy(), range(self.n_clusters))
 
     @available_if(_clusters)
+    @default_settings()
     @by_blocks
     def predict(self, X: Any) -> Any:
         """Under a mixture prior, each row's likeliest cluster."""
