@@ -11,10 +11,9 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from ..ppl_models.errors import InputError
-from .tables.cells import is_nested
 from .tables.dates import to_seconds
 from .tables.frames import image_shape
-from .tables.rules import FEW_LEVELS, IDENTIFIER
+from .tables.identities import FEW_LEVELS, NAMES, identity_of
 
 TEST_SHARE = 0.2
 MOST_TEST_ROWS = 10_000
@@ -58,14 +57,13 @@ def choose_columns(
 
 def likely_group(frame: pd.DataFrame, spoken_for: Iterable[Any]) -> Any:
     """An identifier that repeats, as a patient's does over visits. Its rows are not independent."""
-    taken = {str(name) for name in spoken_for}
-    for name in frame.columns:
-        if IDENTIFIER.fullmatch(str(name)) and name not in taken and not is_nested(frame[name]):
-            sizes = frame[name].value_counts()
-            sizes, whole = sizes[sizes > 0], sizes.sum() == len(frame)
-            if whole and FEW_LEVELS < len(sizes) < 0.9 * len(frame) > 5 * sizes.max():
-                return name
-    return None
+    taken, found = {str(name) for name in spoken_for}, {}
+    for name, cells in frame.items():
+        if str(name) not in taken and (identity := identity_of(cells)) and not cells.hasnans:
+            sizes = cells.value_counts()
+            if FEW_LEVELS < (sizes > 0).sum() < 0.9 * len(frame) > 5 * sizes.max():
+                found[name] = identity
+    return min(found, key=lambda name: found[name] == NAMES, default=None)  # people share names
 
 
 def find_labels(frame: pd.DataFrame, label: Any) -> pd.Series | None:
@@ -73,13 +71,21 @@ def find_labels(frame: pd.DataFrame, label: Any) -> pd.Series | None:
     if label is None:
         return frame["label"] if image_shape(frame) and "label" in frame else None
     if np.ndim(label) == 0:
-        return frame[find_columns(frame, label)[0]]
+        return _without_identities(frame[find_columns(frame, label)[0]])
     if np.shape(label) != (len(frame),):
         raise InputError(
             f"label has shape {np.shape(label)}, but there are {len(frame)} rows; "
             "give one value for each row, or the name of a column."
         )
     return pd.Series(np.asarray(label), frame.index, name=getattr(label, "name", None) or "label")
+
+
+def _without_identities(labels: pd.Series) -> pd.Series:
+    """A label's values are printed in the report, so people are numbered instead."""
+    if not identity_of(labels):
+        return labels
+    numbers = pd.Series(pd.factorize(labels)[0] + 1, labels.index, name=labels.name)
+    return numbers.map("no. {}".format).where(labels.notna())
 
 
 def find_columns(frame: pd.DataFrame, names: Any) -> list[Any]:

@@ -14,7 +14,7 @@ NOT_NUMBERS = (
     r"|#(n/a|na|div/0!|value!|ref!|num!|null!|name\?)"
 )
 NUMBER = r"(?i)[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)"
-PADDED_CODE = r"0\d+"  # such as the postcode 08123
+PADDED_CODE = r"(?:0\d+|\+[1-9]\d{10,14})"  # the postcode 08123, or the telephone +12025550143
 
 _TRUTH = {"false": "0", "true": "1"}
 

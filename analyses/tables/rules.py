@@ -16,16 +16,14 @@ from .columns import Column, Name
 from .dates import looks_like_dates, to_seconds
 from .dependence import dependent_columns
 from .figures import Figures, to_floats
+from .identities import FEW_LEVELS, identity_in_numbers, identity_in_text
 from .limits import MAX_CATEGORIES
 from .number_types import ENOUGH_ROWS, Tally, default_types, number_column
 
-FEW_LEVELS = 20  # so few are categories even if most occur once
-_NAMES = r"(?i:(.*[ _.-])?id|id[ _.-].*|subject|patient|participant|respondent)|.*[a-z]I[dD]"
-IDENTIFIER = re.compile(_NAMES)  # of a thing that may have several rows
+# The headers of row numbers. An id with few values is one too, if no value repeats.
 _COUNTER = re.compile(
-    r"(?i:unnamed: \d+|index|idx|row([ _.]?(names?|num|number|no))?|no\.?|nr|#|obs|case|serial)|"
-    + _NAMES
-    + "|"
+    r"(?i:unnamed: \d+|index|idx|row([ _.]?(names?|num|number|no))?|no\.?|nr|#|obs|case|serial"
+    r"|(.*[ _.-])?id|id[ _.-].*|subject|patient|participant|respondent)|.*[a-z]I[dD]|"
 )
 
 
@@ -98,7 +96,13 @@ class Survey:
         if asked == "ignore" or self._nested(cells):
             reason = "ignored" if asked == "ignore" else "nested values"
             return Column(name, "ignore", blanks=self._blanks(cells), aside=reason)
-        kind = asked or _stated_type(cells.dtype) or _apparent_type(*self._spelled(cells))
+        kind = asked or _stated_type(cells.dtype)
+        if not asked and kind not in ("continuous", "date"):
+            spellings, counts = self._spelled(cells)
+            if identity := identity_in_text(name, spellings):
+                blanks = round(self.rows - counts.sum())
+                return Column(name, "ignore", blanks=blanks, aside="identifier", note=identity)
+            kind = kind or _apparent_type(spellings, counts)
         coded = kind in ("binary", "categorical", "ordinal")
         return (self._category if coded else self._number)(name, cells, kind)
 
@@ -110,10 +114,11 @@ class Survey:
         )
         if len(tally.values) == 0:
             return replace(column, aside="empty")
-        counter = isinstance(name, str) and _COUNTER.fullmatch(name) and name not in self.types
-        repeated = counter and IDENTIFIER.fullmatch(str(name)) and tally.distinct > FEW_LEVELS
-        if counter and tally.whole and (repeated or tally.distinct > max(2, 0.9 * self._records)):
-            return replace(column, type="ignore", aside="identifier")
+        if isinstance(name, str) and name not in self.types and not column.timed:
+            identity = identity_in_numbers(name, tally)
+            counter = _COUNTER.fullmatch(name) and tally.whole
+            if identity or (counter and tally.distinct > max(2, 0.9 * self._records)):
+                return replace(column, type="ignore", aside="identifier", note=identity)
         self.numbers[name], self.tallies[name] = numbers, tally
         return column
 
