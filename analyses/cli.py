@@ -14,7 +14,7 @@ from typing import Annotated, Any
 from typer import Argument, BadParameter, Context, Exit, Option, Typer
 
 from ..ppl_models.errors import InputError, choose
-from .cli_console import progress_bars, say, show_warning
+from .cli_console import progress_bars, say, show_warning, spell_out_symbols
 from .cli_fit import fit
 from .cli_options import (
     Columns,
@@ -191,6 +191,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     # Sweeping all of torch's objects for cycles, while importing and at exit, would take 0.8 s.
     gc.set_threshold(*gc.get_threshold()[:2], 1000)
     atexit.register(gc.freeze)
+    spell_out_symbols()
     try:
         with warnings.catch_warnings():
             warnings.showwarning = show_warning

@@ -1,5 +1,7 @@
 """What the command line shows: results on standard output, and all else on standard error."""
 
+import codecs
+import io
 import os
 import sys
 import time
@@ -12,6 +14,20 @@ from ..inference.progress import watching
 from ..ppl_models.errors import InputError
 
 WORTH_A_LINE = 2.0  # seconds
+SPELLED = {"β": "beta", "\N{COMBINING CIRCUMFLEX ACCENT}": "-hat", "−": "-", "×": "x", "‖": "||"}
+
+
+def spell_out_symbols() -> None:
+    """Let messages through a stream that lacks some characters, as a pipe on Windows does."""
+
+    def spelled(error: Any) -> tuple[str, int]:
+        lacking = error.object[error.start : error.end]
+        return "".join(SPELLED.get(sign, ascii(sign)[1:-1]) for sign in lacking), error.end
+
+    codecs.register_error("statenc.spelled", spelled)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="statenc.spelled")
 
 
 @contextmanager
@@ -46,17 +62,18 @@ def progress_bars() -> Iterator[None]:
 
 
 def emit(blocks: Iterable[Any], out: Path | None) -> None:
-    """Write the blocks of a table to a file, or to standard output."""
+    """Write the blocks of a table to a file, or to standard output. Either way it is UTF-8."""
     from .tables.write import write_blocks
 
+    if out is None and isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")
     with _standard_output():
         write_blocks(blocks, out or sys.stdout)
 
 
 def say(text: object) -> None:
     with _standard_output():
-        encoding = sys.stdout.encoding or "utf-8"
-        print(str(text).encode(encoding, "replace").decode(encoding))
+        print(text)
 
 
 def show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
@@ -73,7 +90,3 @@ def _standard_output() -> Iterator[None]:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         if not isinstance(error, BrokenPipeError):  # the reader has all that it wants
             raise InputError(f"Cannot write the output ({error.strerror}); use --out.") from error
-    except UnicodeEncodeError as error:
-        raise InputError(
-            f"Standard output takes only {error.encoding} text; write a file with --out."
-        ) from error

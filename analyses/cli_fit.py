@@ -10,6 +10,7 @@ from typer import Option
 from .cli_console import progress_bars, say, show_warning
 from .cli_options import Columns, Data, Device, Folder, Seed, Settings
 from .families import FAMILIES
+from .tables.folders import check_target, is_empty
 
 
 def fit(
@@ -31,8 +32,9 @@ def fit(
     from ..inference.progress import Interrupted
     from ..inference.ranks import launched_rank
     from .checkpoints import Checkpoint
-    from .tables.folders import check_target
+    from .settings import device_from
 
+    device_from(device)
     if leads := not launched_rank():
         check_target(out, "model")
     estimator, types, source = settings.estimator(model), columns.types(), data.open()
@@ -69,7 +71,7 @@ def fit(
 
 def _keep_unfinished(estimator: Any, out: Path, checkpoint: Path) -> None:
     """A half-trained model does not take the place of an earlier one."""
-    place = _beside(out, "interrupted") if any(out.expanduser().glob("*")) else out
+    place = out if is_empty(out.expanduser()) else _beside(out, "interrupted")
     estimator.save(place)
     onward = " Add --resume to the same command to go on." if checkpoint.exists() else ""
     print(f"Interrupted. Saved the best model so far to {place}.{onward}", file=sys.stderr)

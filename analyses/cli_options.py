@@ -133,7 +133,7 @@ class Settings:
     objective: Annotated[str | None, _option("vae: elbo, analytic-kl or iwae.", "NAME")] = None
     draws: Annotated[int | None, _option("vae: draws for each row in a step.", "N")] = None
     beta: Annotated[float | None, _option("vae: the weight of the KL term.", "X")] = None
-    warm_up: Annotated[float | None, _option("vae: share of training that β rises.", "X")] = None
+    warm_up: Annotated[float | None, _option("vae: share of training that beta rises.", "X")] = None
     free_bits: Annotated[float | None, _option("vae: free nats for each latent.", "X")] = None
     network: Annotated[str | None, _option("Networks: mlp, shortcut or conv.", "NAME")] = None
     activation: Annotated[str | None, _option("Networks: silu, relu, elu or tanh.", "NAME")] = None

@@ -10,7 +10,7 @@ import pandas as pd
 from sklearn.base import clone
 
 from ..inference.ais import anneal
-from ..inference.isolation import isolated
+from ..inference.isolation import default_settings, isolated
 from ..inference.progress import OutOfTime, seconds_left, track
 from ..ppl_models.errors import InputError
 from ..ppl_models.sizes import matrix_columns
@@ -30,6 +30,7 @@ HIDDEN_CELLS = 100_000  # the most that the ranking by hidden cells looks at, in
 SLACK_ROWS, SLACK_TEMPERATURES = 30, 200
 
 
+@default_settings()
 def compare_models(
     models: Models,
     test: Any,

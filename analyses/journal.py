@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 from ..inference.progress import OutOfTime, seconds_left, time_limit, track
 from ..ppl_models.errors import InputError
+from .tables.folders import WriteError
 
 logger = logging.getLogger("statenc")
 
@@ -28,6 +29,8 @@ class Journal:
                     yield
             except OutOfTime:
                 self.skipped.append(name)
+            except WriteError:  # a folder with a part missing must not replace a whole one
+                raise
             except Exception as error:
                 logger.debug("%s failed", name, exc_info=True)
                 self.errors[name] = error

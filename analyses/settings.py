@@ -22,6 +22,11 @@ def seed_from(random_state: Any) -> int:
 
 
 def device_from(name: Any) -> torch.device:
+    if str(name).partition(":")[0] == "mps":
+        raise InputError(
+            f"Device {str(name)!r} has no float64, which every model needs for its scores; "
+            "use 'cpu'."
+        )
     try:
         return torch.zeros(1, device=name).device
     except (AssertionError, ImportError, RuntimeError, TypeError) as error:

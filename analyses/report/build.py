@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
+from ...inference.isolation import default_settings
 from ...inference.progress import check_time
 from ...ppl_models.errors import InputError
 from ..compare_guides import GuideComparison
@@ -25,7 +26,7 @@ from ..settings import seed_from
 from ..split import find_labels
 from ..tables.folders import check_target, replacing
 from ..tables.samples import Sample
-from ..tables.write import write_csv
+from ..tables.write import write_csv, write_netcdf
 from . import checks, clusters, fits, guides, inputs, latents, relations, strange
 from .blocks import Block, Finding, Section, Table
 from .page import render
@@ -81,6 +82,7 @@ class Report:
         return "".join(f"<p>{escape(line)}</p>" for line in repr(self).splitlines())
 
 
+@default_settings()
 def report(
     model: Answers,
     test: Any,
@@ -131,7 +133,7 @@ def write_report(subject: Subject, folder: Path) -> dict[str, Any]:
         with subject.journal.step("Writing posterior.nc"):
             check_time()
             wide = len(subject.schema.fitted) > WIDE and not subject.schema.image_shape
-            (packed(tree) if wide else tree).to_netcdf(folder / "posterior.nc", engine="h5netcdf")
+            write_netcdf(packed(tree) if wide else tree, folder / "posterior.nc")
     builders = {a: (title, partial(build, subject)) for a, (title, build) in SECTIONS.items()}
     leader = subject.leader if subject.ranking or len(subject.models) == 1 else None
     facts = {"title": subject.title, "leader": leader, "data": inputs.data_facts(subject)}

@@ -15,6 +15,7 @@ from xarray import DataTree
 from ..compare_posteriors import PosteriorComparison, flat
 from ..journal import Journal
 from ..tables.folders import check_target, replacing
+from ..tables.write import write_netcdf
 from .blocks import Block, Code, Finding, Gallery, Panel, Table
 from .build import Report, write_page
 from .inputs import versions
@@ -39,7 +40,7 @@ def report_posteriors(
     )
     with replacing(out, "report") as folder:
         with journal.step("Writing posterior.nc"):
-            found.to_arviz(best).to_netcdf(folder / "posterior.nc", engine="h5netcdf")
+            write_netcdf(found.to_arviz(best), folder / "posterior.nc")
         facts = {
             "title": title,
             "leader": best,

@@ -91,12 +91,13 @@ def from_seconds(seconds: np.ndarray, dtype: Any) -> pd.Series:
 
 def _read(spellings: pd.Series, dayfirst: bool) -> pd.Series:
     """Dates in one order of day and month, with NaT for what does not fit it."""
-    year_first = matches(spellings.astype("string"), r"\d{4}\D.*")
+    text = spellings.astype("string[pyarrow]")  # Python's own patterns take no flags in a group
+    year_first = matches(text, r"\d{4}\D.*")
     zoned = spellings.str.contains(r":\d\d(?:\.\d+)? ?(?:Z|UTC|[-+]\d\d:?\d*)$").any()
     options = {"errors": "coerce", "utc": bool(zoned)}
     dates = pd.to_datetime(spellings.where(year_first), format="ISO8601", **options)
     for _ in range(4):  # a column may mix a few layouts, such as with and without the time
-        left = spellings[dates.isna().to_numpy() & matches(spellings.astype("string"), DATE)]
+        left = spellings[dates.isna().to_numpy() & matches(text, DATE)]
         if left.empty or (layout := _layout(left.iloc[0], dayfirst)) is None:
             break
         dates = dates.dt.as_unit("us").fillna(pd.to_datetime(left, format=layout, **options))

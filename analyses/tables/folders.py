@@ -4,6 +4,7 @@ import ctypes
 import hashlib
 import json
 import os
+import re
 import secrets
 import shutil
 import sys
@@ -16,6 +17,28 @@ from ...ppl_models.errors import InputError
 
 MANIFEST = "statenc-manifest.json"
 AT_FDCWD, RENAME_EXCHANGE = -100, 2  # Linux's
+# What the file browsers of macOS and Windows leave in a folder that they show.
+LITTER = re.compile(r"(?i)\.DS_Store|\._.*|Thumbs\.db|desktop\.ini")
+
+
+class WriteError(InputError):
+    """A result could not be written, so the folder that it belongs to must not be kept."""
+
+    reason = ""
+
+
+@contextmanager
+def writing(path: str | PathLike[str]) -> Iterator[None]:
+    """Name `path` in any failure to write, also that of a file within its draft."""
+    try:
+        yield
+    except (OSError, WriteError) as error:
+        reason = error.reason if isinstance(error, WriteError) else error.strerror or str(error)
+        failure = WriteError(
+            f"Cannot write {path} ({reason}); make room on the disk, or choose another path."
+        )
+        failure.reason = reason
+        raise failure from error
 
 
 @contextmanager
@@ -24,12 +47,13 @@ def replacing(path: str | PathLike[str], kind: str) -> Iterator[Path]:
     check_target(path, kind)
     target = _resolved(path)
     draft = target.with_name(f".statenc-{secrets.token_hex(6)}")
-    try:
+    with writing(path):
         draft.mkdir(parents=True)
         try:
             yield draft
             sums = {name: _digest(draft / name) for name in _contents(draft)}
-            (draft / MANIFEST).write_text(json.dumps({"kind": kind, "sha256": sums}, indent=1))
+            manifest = json.dumps({"kind": kind, "sha256": sums}, indent=1)
+            (draft / MANIFEST).write_text(manifest, "utf-8")
             for name in [*sums, MANIFEST, "."]:
                 flush(draft / name)
             check_target(path, kind)  # a long run gives the user time to add a file
@@ -37,10 +61,6 @@ def replacing(path: str | PathLike[str], kind: str) -> Iterator[Path]:
             flush(target.parent)
         finally:
             shutil.rmtree(draft, ignore_errors=True)
-    except OSError as error:
-        raise InputError(
-            f"Cannot write {path} ({error.strerror or error}); choose another folder."
-        ) from error
 
 
 def check_target(path: str | PathLike[str], kind: str) -> None:
@@ -56,7 +76,7 @@ def check_target(path: str | PathLike[str], kind: str) -> None:
             raise InputError(
                 f"{path} holds the working directory and cannot be replaced; {way_out}."
             )
-        if not any(target.iterdir()):
+        if is_empty(target):
             return
         found, sums = _manifest(target)
         if found != kind:
@@ -70,6 +90,11 @@ def check_target(path: str | PathLike[str], kind: str) -> None:
                 )
     except OSError as error:
         raise InputError(f"Cannot write {path} ({error.strerror}); {way_out}.") from error
+
+
+def is_empty(folder: Path) -> bool:
+    """Whether a folder holds nothing that anyone would miss. One that is absent holds nothing."""
+    return all(_is_litter(entry) for entry in folder.glob("*"))
 
 
 def check_parent(path: str | PathLike[str], way_out: str) -> None:
@@ -137,8 +162,13 @@ def _manifest(folder: Path) -> tuple[str | None, dict[str, str]]:
 
 def _contents(folder: Path) -> list[str]:
     """Everything in the folder but its own manifest. Links are listed and not followed."""
-    names = (entry.relative_to(folder).as_posix() for entry in folder.rglob("*"))
+    entries = (entry for entry in folder.rglob("*") if not _is_litter(entry))
+    names = (entry.relative_to(folder).as_posix() for entry in entries)
     return sorted(name for name in names if name != MANIFEST)
+
+
+def _is_litter(entry: Path) -> bool:
+    return bool(LITTER.fullmatch(entry.name)) and entry.is_file()
 
 
 def _digest(entry: Path) -> str:

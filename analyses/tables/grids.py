@@ -20,6 +20,7 @@ import pandas as pd
 import pyarrow as pa
 
 from ...ppl_models.errors import InputError, choose
+from .folders import writing
 from .layout import SAMPLE_ROWS, is_figure
 from .limits import MAX_TEXT_BYTES, STREAM, archive_bytes, check_archive, check_bytes, check_columns
 
@@ -222,7 +223,8 @@ def _sniffed(lines: list[str]) -> str:
     }
     with TemporaryDirectory() as folder, duckdb.connect(config=offline) as connection:
         sample = Path(folder, "sample.csv")
-        sample.write_bytes("".join(lines).encode())
+        with writing(sample):
+            sample.write_bytes("".join(lines).encode())
         query = "SELECT Delimiter FROM sniff_csv(?, all_varchar = true, ignore_errors = true)"
         try:
             return str(connection.execute(query, [str(sample)]).fetchall()[0][0])

@@ -11,7 +11,7 @@ from contextlib import ExitStack, contextmanager
 from os import PathLike
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, TextIO
+from typing import TYPE_CHECKING, Any, TextIO
 from zipfile import ZIP_DEFLATED, ZipFile
 
 import pandas as pd
@@ -20,7 +20,10 @@ from pyarrow.parquet import ParquetFile, ParquetWriter
 
 from ...ppl_models.errors import InputError
 from .cells import NUMBER, matches
-from .folders import check_parent
+from .folders import check_parent, writing
+
+if TYPE_CHECKING:
+    from xarray import DataTree
 
 # A spreadsheet runs text that starts like this, unless an apostrophe comes first. Text that
 # already has such an apostrophe gets another, so that reading can always take one off.
@@ -42,7 +45,7 @@ def write_blocks(blocks: Iterable[pd.DataFrame], target: Target, index: bool = F
         _write_text(blocks, target, index)
         return
     path = check_file(target)
-    try:
+    with writing(target):
         path.parent.mkdir(parents=True, exist_ok=True)
         with TemporaryDirectory(prefix=".statenc-", dir=path.parent) as folder:
             draft = Path(folder, Path(target).name)
@@ -54,10 +57,14 @@ def write_blocks(blocks: Iterable[pd.DataFrame], target: Target, index: bool = F
             with draft.open("rb+") as stream:
                 os.fsync(stream.fileno())
             draft.replace(check_file(target))
-    except OSError as error:
-        raise InputError(
-            f"Cannot write {target} ({error.strerror}); choose another path."
-        ) from error
+
+
+def write_netcdf(tree: "DataTree", file: Path) -> None:
+    """HDF5 crashes the process when a write fails, so it writes to memory and Python to disk."""
+    content = io.BytesIO()
+    tree.to_netcdf(content, engine="h5netcdf")
+    with writing(file):
+        file.write_bytes(content.getbuffer())
 
 
 def check_file(target: str | PathLike[str]) -> Path:
