@@ -45,7 +45,10 @@ class ModelComparison:
         if rest.empty:
             score = self.table.log_evidence.iloc[0]
             bound = "at least " if self.table.lower_bound.iloc[0] else ""
-            said = f"{best} gives the held-out rows a log p(x) of {bound}{score:.2f} nats per row."
+            said = (
+                f"{best} gives the held-out rows a log p(x) of {bound}{score:.2f} nats per row. "
+                "That is neither good nor bad until it is set beside another model's."
+            )
         elif not rest.tied.any():
             lead, error = -rest.difference.iloc[0], rest.difference_se.iloc[0]
             said = (

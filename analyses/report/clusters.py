@@ -10,12 +10,14 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from sklearn.metrics import adjusted_mutual_info_score, adjusted_rand_score
 
+from ...inference.isolation import default_settings
 from ...ppl_models.data import Batch
 from ..bootstrap import bootstrap, full_covariances, parameters
 from ..estimators.mixture import GaussianMixture
 from . import findings
+from .association import Association, associate
 from .blocks import Block, Gallery, Panel, Table
-from .plots import COLOURS, GREY, MARKERS, is_measurement, new_plot, plain
+from .plots import COLOURS, GREY, MARKERS, new_plot, plain
 from .subject import Subject
 
 SURE = 0.8  # a row whose likeliest component has less than this is uncertain
@@ -34,13 +36,10 @@ def clusters(subject: Subject) -> Iterator[Block]:
 
 
 def _sizes(subject: Subject, name: str, model: GaussianMixture) -> Iterator[Block]:
-    rows, labels, k = subject.scored, subject.labels, model.n_components_
-    if labels is not None:
-        labels = None if is_measurement(labels) else labels[rows.index].dropna().astype(str)
+    rows, k = subject.scored, model.n_components_
     found = model.predict(rows)
     table = pd.DataFrame({"weight": model.weights_[:k]}).rename_axis("component")
     table["rows"] = found.value_counts().reindex(table.index, fill_value=0)
-    scores: dict[str, float] = {"components": k}
     caption = (
         f"The weight of each component of {name}, and how many rows it is the likeliest for, "
         f"out of {subject.describe(rows)}."
@@ -53,26 +52,46 @@ def _sizes(subject: Subject, name: str, model: GaussianMixture) -> Iterator[Bloc
         caption += f" Stability is its mean overlap with its match in {REFITS} bootstrap refits."
     elif k > 1:
         caption += " Their stability was not measured here; statenc.bootstrap does that."
-    if labels is not None and len(labels):
-        found = found[labels.index]
-        counts = pd.crosstab(found.to_numpy(), labels.to_numpy())
-        table = pd.concat([table, counts.reindex(table.index, fill_value=0)], axis=1)
-        caption += f" The other columns count those rows by '{labels.name}'."
-        scores["purity"] = counts.max(axis=1).sum() / len(labels)
-        scores["adjusted_rand"] = adjusted_rand_score(labels, found)
-        scores["adjusted_mutual_information"] = adjusted_mutual_info_score(labels, found)
-    tried, label = model.selection_.n_components, getattr(labels, "name", None)
-    at_limit = tried.min() < k == tried.max()
-    yield from findings.about_clusters(name, pd.Series(scores), label, at_limit)
+    related = None
+    if subject.labels is not None:
+        related = associate(found.to_numpy(), subject.labels[rows.index], subject.seed)
+    if related and not related.measured:
+        table = pd.concat([table, related.counts.reindex(table.index, fill_value=0)], axis=1)
+        caption += f" The other columns count those rows by '{related.labels.name}'."
+    tried = model.selection_.n_components
+    yield from findings.about_clusters(name, k, at_limit=tried.min() < k == tried.max())
+    if related and k > 1:
+        yield from findings.about_label(name, related)
     if refits is not None:
         yield from findings.about_stability(name, refits.stability)
     yield Table(f"clusters_{name}", table, caption)
-    caption = (
-        "Purity is the share of rows with their component's commonest label. The adjusted "
-        "scores are 0 by chance and 1 for a perfect match, and fall when a label is split."
-    )
+    yield from _agreement(name, k, related)
+
+
+def _agreement(name: str, k: int, related: Association | None) -> Iterator[Block]:
+    scores: dict[str, float] = {"components": k}
+    caption = ""
+    if related:
+        what = "quartiles" if related.measured else "share of each value"
+        about = f"The {what} of '{related.labels.name}' in each component, and in all the rows."
+        yield Table(f"label_{name}", related.by_component(), about)
+        scores |= {"cramers_v": related.cramers_v, "p_value": related.p_value}
+        caption = (
+            "Cramér's V is 0 by chance and 1 for a perfect relation. The p-value is from "
+            "shuffling the label, and takes the rows as independent."
+        )
+    if related and not related.measured:
+        pair = related.labels, related.components
+        scores |= {"purity": related.purity, "commonest_share": related.commonest_share}
+        scores["adjusted_rand"] = adjusted_rand_score(*pair)
+        scores["adjusted_mutual_information"] = adjusted_mutual_info_score(*pair)
+        caption += (
+            " Purity is the share of rows with their component's commonest label, and is never "
+            "below commonest_share. The adjusted scores are 1 if the components are the labels, "
+            "and can be near 0 even where the rates differ widely."
+        )
     agreement = pd.DataFrame(scores, pd.Index([name], name="model"))
-    yield Table(f"agreement_{name}", agreement, caption * ("purity" in scores), in_summary=True)
+    yield Table(f"agreement_{name}", agreement, caption, in_summary=True)
 
 
 def _pictures(subject: Subject, name: str, model: GaussianMixture) -> Iterator[Block]:
@@ -147,6 +166,7 @@ def plot_selection(mixture: GaussianMixture) -> Figure:
     return figure
 
 
+@default_settings()
 def plot_ellipses(mixture: GaussianMixture, X: Any) -> Figure:
     """Rows and components in the two continuous columns that part the components most."""
     schema, means, covariances = mixture.schema_, mixture.means_, full_covariances(mixture)

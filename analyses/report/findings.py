@@ -3,16 +3,18 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from ...inference.psis import RELIABLE
 from ..ranking import ModelComparison, listed
 from ..tables.schema import Schema
+from .association import Association
 from .blocks import Finding
 
 FEW_HELD_OUT = 30  # rows
 OFTEN_BLANK = 0.3  # of a category's cells
-UNRELATED = 0.03  # adjusted mutual information
+SIGNIFICANT = 0.05  # the p-value below which a label is said to differ between components
 TYPICAL_SHARE = 0.25  # of the mean lead, that the median row should reach
 UNRELIABLE_SHARE = 0.25  # of the rows, with k̂ above RELIABLE
 UNSTABLE = 0.75  # the mean Jaccard overlap of a cluster with its match in a refit
@@ -82,19 +84,60 @@ def about_readings(readings: pd.DataFrame) -> Iterator[Finding]:
         )
 
 
-def about_clusters(name: str, scores: pd.Series, label: Any, at_limit: bool) -> Iterator[Finding]:
-    count = int(scores.components)
-    text = f"{name} finds {count} component{'s' * (count != 1)}"
-    if at_limit:
-        text += " (the most that it tried)"
-    if count > 1 and scores.get("adjusted_mutual_information", 1) < UNRELATED:
-        text += f", which have next to nothing to do with '{label}'"
-    elif "adjusted_rand" in scores and count > 1:
-        text += (
-            f", and {scores.purity:.0%} of held-out rows have their component's commonest "
-            f"'{label}' (adjusted Rand index {scores.adjusted_rand:.2f})"
+def about_clusters(name: str, count: int, at_limit: bool) -> Iterator[Finding]:
+    limit = " (the most that it tried)" if at_limit else ""
+    yield Finding(f"{name} finds {count} component{'s' * (count != 1)}{limit}.")
+
+
+def about_label(name: str, found: Association) -> Iterator[Finding]:
+    """No claim that there is no relation: a test can only fail to show one."""
+    label, rows = f"'{found.labels.name}'", f"{len(found.labels):,} held-out rows"
+    if min(found.counts.shape) < 2:
+        alike = "component" if len(found.counts) < 2 else "value"
+        yield Finding(
+            f"The {rows} with a {label} all have one {alike}, "
+            f"so they cannot show how it goes with the components of {name}."
         )
-    yield Finding(f"{text}.")
+        return
+    p = "p < 0.001" if found.p_value < 0.001 else f"p = {found.p_value:.2g}"
+    if found.p_value > SIGNIFICANT:
+        yield Finding(
+            f"In {rows}, {label} differs between the components of {name} no more than chance "
+            f"allows ({p}). More rows might show a relation. {_contrast(found)}"
+        )
+        return
+    text = (
+        f"{label} differs between the components of {name} (Cramér's V {found.cramers_v:.2f}, "
+        f"where 0 is no relation and 1 a perfect one; {p} in {rows}). {_contrast(found)}"
+    )
+    if not found.measured:
+        text += (
+            f" Guessing it from the component is right for {found.purity:.0%} of these rows, "
+            f"and always guessing its commonest value for {found.commonest_share:.0%}."
+        )
+    yield Finding(text)
+
+
+def _contrast(found: Association) -> str:
+    """The two components that are furthest apart, beside all the rows."""
+    table = found.by_component()
+    if found.measured:
+        what, values = "Its median", table["median"]
+        spreads = table.upper_quartile - table.lower_quartile
+        apart = [np.ptp(each[found.quotable].to_numpy()) for each in (spreads, values)]
+        if apart[0] > 2 * apart[1]:
+            what, values = "Its interquartile range", spreads
+        spec = ",.5g" if values.dtype.kind == "f" else ""
+    else:
+        level = found.telling_level
+        what, values, spec = f"The share of '{_some([level])}'", table[level], ".0%"
+    ranked = values[found.quotable].sort_values(kind="stable")
+    low, high = (
+        f"{ranked.iloc[end]:{spec}} "
+        + ("among the noise" if ranked.index[end] < 0 else f"in component {ranked.index[end]}")
+        for end in (0, -1)
+    )
+    return f"{what} runs from {low} to {high}, and is {values['all']:{spec}} over all."
 
 
 def about_stability(name: str, stability: pd.Series) -> Iterator[Finding]:
@@ -134,7 +177,8 @@ def about_checks(name: str, distances: pd.DataFrame, what: str) -> Iterator[Find
     elif not len(heavy) + len(parted):
         yield Finding(
             f"Taking each {what} alone, rows simulated from {name} show no clear difference "
-            "from the real ones."
+            f"from the real ones. The check could miss a difference of up to {limit.max():.0%} "
+            "of the rows."
         )
 
 
@@ -161,7 +205,9 @@ def about_classifier(name: str, test: pd.Series) -> Iterator[Finding]:
 
 def about_strangest(rows: pd.DataFrame) -> Iterator[Finding]:
     yield Finding(
-        f"The strangest held-out row is row {rows.index[0]}, mostly for {rows.cells.iloc[0]}."
+        f"The strangest held-out row is row {rows.index[0]}, mostly for {rows.cells.iloc[0]}. "
+        f"It scores {rows.above_median.iloc[0]:.1f} nats above the median row; some row is always "
+        "the strangest."
     )
 
 

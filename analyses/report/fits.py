@@ -8,6 +8,7 @@ import pandas as pd
 from ...inference.psis import RELIABLE
 from ..estimators.autoencoders import Autoencoder
 from ..estimators.base import Estimator
+from ..families import BASELINE
 from . import findings
 from .blocks import Block, Gallery, Panel, Table
 from .plots import plot_khat, plot_ranking, plot_training
@@ -67,6 +68,8 @@ def autoencoders(subject: Subject) -> Iterator[Block]:
     }
     if not errors:
         return
+    if baseline := subject.models.get(BASELINE):
+        errors[BASELINE] = 0, baseline.reconstruction_error(rows).mean()
     names = ["components", "reconstruction_error"]
     table = pd.DataFrame(errors.values(), pd.Index(errors, name="model"), names)
     yield (
@@ -77,6 +80,8 @@ def autoencoders(subject: Subject) -> Iterator[Block]:
         "Mean error per cell; lower is better. A number counts its squared error, and a wrong "
         "category counts 1. It is in the data's own units, so the widest column leads it."
     )
+    if baseline:
+        caption += f" '{BASELINE}' guesses each column's mean or commonest category."
     yield Table("autoencoders", table, caption, in_summary=True)
 
 

@@ -9,6 +9,7 @@ import pandas as pd
 
 from ..estimators.factor import FactorModel
 from ..families import BASELINE
+from ..ranking import ModelComparison, listed
 from . import findings
 from .blocks import Block, Code, Finding, Table
 from .subject import SIMULATED_TABLES, Subject
@@ -100,7 +101,7 @@ def next_steps(subject: Subject) -> Iterator[Block]:
     rows = "the whole sample" if subject.taken.note else "all rows"
     folder = f"models/recommended, refitted to {rows}" if refitted else f"models/{leader}"
     if leader == BASELINE:
-        yield Finding("No model beats independent columns, so these rows show no structure to use.")
+        yield Finding(_no_better_than_baseline(subject.ranking))
     else:
         why = ", the simplest of the best-scoring models" * int(
             subject.ranking.table.tied.sum() > 1
@@ -115,6 +116,16 @@ def next_steps(subject: Subject) -> Iterator[Block]:
         f"statenc score models/{leader} DATA\nstatenc sample {model} -n 1000"
     )
     yield f"models/{leader} has not seen the held-out rows, so it can give tail probabilities."
+
+
+def _no_better_than_baseline(ranking: ModelComparison) -> str:
+    rivals = ranking.table.index.drop(BASELINE)
+    if rivals.empty:
+        return "No model but the baseline gives log p(x); judge the others by the hidden cells."
+    return (
+        f"No model beats independent columns clearly on {len(ranking.rows):,} held-out rows. "
+        f"The columns may still be related weakly, or in ways that {listed(rivals)} cannot fit."
+    )
 
 
 def reproduce(subject: Subject) -> Iterator[Block]:

@@ -10,7 +10,9 @@ from matplotlib.figure import Figure
 from ..estimators.autoencoders import Autoencoder
 from ..estimators.factor import FactorModel
 from ..estimators.mixture import GaussianMixture
+from ..ranking import CLEAR
 from ..tables.schema import Schema
+from .association import correlation_ratio
 from .blocks import Block, Gallery, Panel, Table
 from .plots import plot_images, plot_latent
 from .subject import Subject
@@ -58,17 +60,20 @@ def _meanings(subject: Subject, name: str, values: np.ndarray) -> Iterator[Block
     with np.errstate(invalid="ignore", divide="ignore"):
         strengths = pd.DataFrame({z: _strengths(cells, codes[z], schema) for z in codes}).fillna(0)
     spreads = codes.std().sort_values(ascending=False)
+    by_chance = np.tanh(CLEAR / np.sqrt((cells.count() - 3).clip(lower=1)))  # by Fisher's z
     used = spreads.index[spreads >= UNUSED * spreads.max()][:MOST_MEANINGS]
 
     def leading(z: str) -> str:
-        top = strengths[z].abs().nlargest(3).index
-        return ", ".join(f"{column} ({strengths[z][column]:z.2f})" for column in top)
+        sizes = strengths[z].abs()
+        top = sizes[sizes > by_chance].nlargest(3).index
+        named = ", ".join(f"{column} ({strengths[z][column]:z.2f})" for column in top)
+        return named or "no correlation beyond chance"
 
     table = pd.DataFrame({"spread": spreads[used], "follows": map(leading, used)})
     caption = (
         f"What the widest dimensions of {name} mean: the columns that each "
         "correlates with most. For a "
-        "category the figure is the correlation ratio, which has no sign. "
+        "category the figure is the correlation ratio, less what its levels explain by chance. "
         "Unused dimensions are left out."
     )
     yield Table(f"meanings_{name}", table.rename_axis("latent"), caption)
@@ -95,7 +100,7 @@ def _strengths(cells: pd.DataFrame, z: pd.Series, schema: Schema) -> pd.Series:
     found = cells.corrwith(z)
     for column, feature in zip(schema.fitted, schema.features, strict=True):
         if feature.kind == "categorical":
-            found[column] = z.groupby(cells[column]).transform("mean").std() / z.std()
+            found[column] = correlation_ratio(z, cells[column])
     return found
 
 
