@@ -15,6 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 from ..inference.isolation import default_settings
 from ..inference.progress import check_time, track
 from ..inference.psis import FEWEST_DRAWS
+from ..ppl_models.adapters import support_of
 from ..ppl_models.errors import FitError, InputError, whole
 from .estimators.vae import VAE, guide_settings
 from .guide_study import COVERAGE, Bench, Study, pooled
@@ -85,11 +86,17 @@ def compare_guides(
             "gives no bound on log p(x), and the guides of the other models are already exact."
         )
     check_is_fitted(vae)
+    if support_of(vae.model_.prior()).is_discrete:
+        raise InputError(
+            "compare_guides needs a continuous prior, to find log p(x) without a guide; "
+            "for a discrete one, use vae.with_guide and vae.diagnose."
+        )
     named = named_guides(guides)
-    for guide in named.values():
-        vae._swapped(guide)  # a guide of the wrong shape is refused before any is trained
     train, test = in_memory(train, vae.seed_), in_memory(test, vae.seed_)
     held = _sample(as_frame(test), vae, max_rows)
+    batch = vae.to_batch(held).to(vae.device)
+    for guide in named.values():
+        vae._swapped(guide, batch)  # an unsuitable guide is refused before any is trained
     bench = Bench(vae, held, reference, whole(draws, "draws", FEWEST_DRAWS))
     seeds = [vae.seed_ + 100 * repeat for repeat in range(whole(repeats, "repeats"))]
     runs = [_run(bench, named, train, max_epochs, seed, retrain) for seed in seeds]

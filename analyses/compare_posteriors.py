@@ -96,16 +96,17 @@ def compare_posteriors(
     steps, draws = whole(steps, "steps"), whole(draws, "draws", FEWEST_DRAWS)
     chains, nuts_draws = whole(chains, "chains", 2), whole(nuts_draws, "nuts_draws", 10)
     found, rows = {}, {}
+    args, kwargs = _differentiable((args, kwargs or {}))
     with isolated(seed):
-        target = Target(model, args, kwargs or {})
+        target = Target(model, args, kwargs)
     for guide in named.values():
         with isolated(seed):
-            target.check_guide(_built(target, guide, args, kwargs or {}))
+            target.check_guide(_built(target, guide, args, kwargs))
     for name, guide in track(named.items(), "Guides", len(named)):
         start, failure = time.perf_counter(), ""
         try:
             with isolated(seed):
-                built = _built(target, guide, args, kwargs or {})
+                built = _built(target, guide, args, kwargs)
                 converged = fit_guide(target, built, steps)
                 seconds = time.perf_counter() - start
                 found[name] = replace(draw_from(target, built, draws), converged=converged)
@@ -129,6 +130,15 @@ def compare_posteriors(
         found["nuts"] = run
     verdict = Verdict.of(dict(_verdict(table, parameters, doubt, found)))
     return PosteriorComparison(table, parameters, truth, verdict, found, target, seed)
+
+
+def _differentiable(value: Any) -> Any:
+    """A tensor that was made in inference mode can take no part in a gradient, but its copy can."""
+    if type(value) in (list, tuple):
+        return type(value)(map(_differentiable, value))
+    if type(value) is dict:
+        return {name: _differentiable(item) for name, item in value.items()}
+    return value.clone() if isinstance(value, torch.Tensor) and value.is_inference() else value
 
 
 def _built(target: Target, guide: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:

@@ -32,7 +32,7 @@ def estimator_tree(estimator: Any, X: Any, draws: int) -> DataTree:
 
     def latents(chunk: Batch) -> torch.Tensor:
         law = posterior_of(estimator._guide_for(chunk), chunk)
-        return row_draws(law, chunk, draws, estimator.seed_).movedim(0, 1)
+        return estimator._as_codes(row_draws(law, chunk, draws, estimator.seed_)).movedim(0, 1)
 
     z = estimator._per_row(latents, batch).movedim(0, 1).numpy()
     simulated = schema.encode(

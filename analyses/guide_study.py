@@ -171,6 +171,7 @@ class Bench:
             for name, study in studies.items():
                 posterior = study.guide.for_rows(rows).posterior(batch.values, batch.mask)
                 found[name] = posterior.sample((1000,)).transpose(0, 1)
+        found = {name: self.model.decoder.codes(z) for name, z in found.items()}
         parts = [pd.DataFrame(z[i].cpu().numpy()) for i in range(len(rows)) for z in found.values()]
         keys = [(row, name) for row in self.held.index[places] for name in found]
         draws = pd.concat(parts, keys=keys, names=["row", "source", "draw"])

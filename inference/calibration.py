@@ -1,6 +1,6 @@
 """Where the true latent of a simulated row falls among a guide's draws, and what z is used for."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from pyro import poutine
@@ -31,11 +31,12 @@ def ranks(model: Model, guide: Posterior, simulated: Simulated) -> Tensor:
 
     All are uniform for the true posterior. The prior is too in z, and fails only in the last.
     """
+    decoder: Any = model.decoder
     parts = []
     for rows in pieces(model, Batch(simulated.x), DRAWS):
         x = simulated.x[rows]
         z = torch.cat([simulated.z[rows][None], guide.for_rows(rows).posterior(x).sample((DRAWS,))])
-        values = torch.cat([z, model.decoder(z, None).log_prob(x)[..., None]], -1)
+        values = torch.cat([decoder.codes(z), decoder(z, None).log_prob(x)[..., None]], -1)
         below = (values[1:] < values[0]).sum(0) + (values[1:] == values[0]).sum(0) / 2
         parts.append((below + 0.5) / (DRAWS + 1))
     return torch.cat(parts)
@@ -47,10 +48,12 @@ def latent_use(model: Model, guide: Posterior, batch: Batch) -> tuple[Tensor, Te
 
     Both come from the marginals' means and variances, so the KL is exact for Gaussian ones.
     """
-    prior = model.prior().sample((20_000,))
+    decoder: Any = model.decoder
+    prior = decoder.codes(model.prior().sample((20_000,)))
     moments = []
     for rows in pieces(model, batch, 1000):
         z = guide.for_rows(rows).posterior(*batch.take(rows)[:2]).sample((1000,))
-        moments.append(torch.stack(torch.var_mean((z - prior.mean(0)) / prior.std(0), 0)))
+        standard = (decoder.codes(z) - prior.mean(0)) / prior.std(0)
+        moments.append(torch.stack(torch.var_mean(standard, 0)))
     variance, mean = torch.cat(moments, 1)
     return mean.var(0, correction=0), (mean.square() + variance - 1 - variance.log()).mean(0) / 2

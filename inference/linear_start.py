@@ -19,7 +19,7 @@ LEAST_NOISE = 0.02  # of the mean variance; a sharper start leaves the first ste
 def start_linear(model: Model, guide: nn.Module, rows: Batch) -> None:
     """Set both perceptrons for the Gaussian columns. A pair that has none is left as it is."""
     decoder: Any = model.decoder
-    if not isinstance(guide, Guide):
+    if not isinstance(guide, Guide) or decoder.link:
         return
     blocks, inputs = decoder.blocks, guide.encoder.inputs
     encoding: Any = guide.encoder.network

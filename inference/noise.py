@@ -13,6 +13,7 @@ from ..ppl_models.data import Batch
 from ..ppl_models.story import Posterior
 from .isolation import random_state, same_noise, seed_all
 
+FILLS = ((Tensor.normal_, 1), (Tensor.uniform_, 1), (Tensor.uniform_, 3))  # by their arguments
 Law = Callable[[slice], Distribution]  # of some of a batch's rows, with those as its batch shape
 
 
@@ -36,6 +37,13 @@ def row_seeds(batch: Batch, seed: int) -> list[int]:
     return ((bits @ keys[1:] + keys[0]) >> np.uint64(32)).tolist()
 
 
+def starts_from_plain_noise(law: Distribution, batch: Batch) -> bool:
+    """Whether `Noise` takes over all that this law of the batch's rows draws."""
+    with same_noise(), RowNoise(batch, 0) as noise:
+        law.sample((2,))
+        return not noise.missed
+
+
 class Noise(TorchFunctionMode):
     """Takes over normal and uniform noise of shape (draws, rows, ...).
 
@@ -46,13 +54,13 @@ class Noise(TorchFunctionMode):
         super().__init__()
         self.rows = rows
 
-    def fill(self, func: Any, out: Tensor) -> Tensor:
+    def fill(self, func: Any, out: Tensor, *limits: float) -> Tensor:
         raise NotImplementedError
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        fills = func in (Tensor.normal_, Tensor.uniform_) and len(args) == 1 and not kwargs
+        fills = (func, len(args)) in FILLS and not kwargs
         if fills and args[0].ndim > 2 and args[0].shape[1] == self.rows:
-            return args[0].copy_(self.fill(func, args[0]))
+            return args[0].copy_(self.fill(func, *args))
         return func(*args, **(kwargs or {}))
 
 
@@ -66,10 +74,10 @@ class RowNoise(Noise):
         super().__init__(batch.n_rows)
         self.streams = [torch.Generator().manual_seed(key) for key in row_seeds(batch, seed)]
 
-    def fill(self, func: Any, out: Tensor) -> Tensor:
+    def fill(self, func: Any, out: Tensor, *limits: float) -> Tensor:
         noise = torch.empty(out.transpose(0, 1).shape)
         for row, stream in zip(noise, self.streams, strict=True):
-            func(row, generator=stream)
+            func(row, *limits, generator=stream)
         return noise.transpose(0, 1)
 
     def __enter__(self) -> "RowNoise":
@@ -93,6 +101,7 @@ class RowNoise(Noise):
 class SharedNoise(Noise):
     """All rows get the same draws, in mirrored pairs. Fit for optimising, not for measuring."""
 
-    def fill(self, func: Any, out: Tensor) -> Tensor:
-        half = func(out.new_empty((len(out) + 1) // 2, 1, *out.shape[2:]))
-        return torch.cat([half, -half if func is Tensor.normal_ else 1 - half])[: len(out)]
+    def fill(self, func: Any, out: Tensor, *limits: float) -> Tensor:
+        half = func(out.new_empty((len(out) + 1) // 2, 1, *out.shape[2:]), *limits)
+        mirrored = -half if func is Tensor.normal_ else sum(limits or (0, 1)) - half
+        return torch.cat([half, mirrored])[: len(out)]

@@ -17,6 +17,7 @@ from torch.distributions import (
     kl_divergence,
 )
 
+from ..ppl_models.adapters import Adapted
 from ..ppl_models.data import Batch
 from ..ppl_models.distributions import Stratified
 from ..ppl_models.errors import InputError, number, whole
@@ -127,9 +128,8 @@ class AnalyticElbo(Elbo):
     """The same, with KL(q ‖ p) in closed form where torch knows one for the pair."""
 
     def rate(self, draws: Draws) -> Tensor:
-        q, p = (
-            d.base_dist if isinstance(d, ExpandedDistribution) else d for d in (draws.q, draws.p)
-        )
+        wrappers = (Adapted, ExpandedDistribution)
+        q, p = (d.base_dist if isinstance(d, wrappers) else d for d in (draws.q, draws.p))
         if isinstance(q, MultivariateNormal | LowRankMultivariateNormal) and isinstance(
             getattr(p, "base_dist", None), Normal
         ):

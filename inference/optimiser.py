@@ -28,11 +28,14 @@ def layer_paces(*networks: nn.Module) -> dict[Tensor, float]:
 class FlatAdam:
     """Adam with adaptive clipping. It also keeps a running average of the parameters.
 
-    A parameter's pace multiplies the learning rate.
+    A parameter's pace multiplies the learning rate. A gradient that is not finite is skipped. If
+    the parameters are `separable`, nothing is clipped or skipped, since either would link them.
     """
 
-    def __init__(self, parameters: Sequence[Tensor], paces: Mapping[Tensor, float]) -> None:
-        self.parameters = parameters
+    def __init__(
+        self, parameters: Sequence[Tensor], paces: Mapping[Tensor, float], separable: bool = False
+    ) -> None:
+        self.parameters, self.separable = parameters, separable
         self.values = torch.cat([p.detach().flatten() for p in parameters])
         pieces = self.values.split([p.numel() for p in parameters])
         for parameter, piece in zip(parameters, pieces, strict=True):
@@ -48,9 +51,14 @@ class FlatAdam:
         return torch.cat([part.reshape(-1) for part in parts])
 
     @torch.inference_mode()
-    def step(self, gradient: Tensor, rate: float) -> None:
+    def step(self, gradient: Tensor, rate: float) -> bool:
+        """Take a step, and say whether that was possible."""
+        if self.separable:
+            gradient, length = gradient.nan_to_num(0, 0, 0), 0.0
+        elif not math.isfinite(length := float(gradient.dot(gradient)) ** 0.5):
+            return False
         self.steps += 1
-        length, limit = float(gradient.dot(gradient)) ** 0.5, CLIP * self.usual_length
+        limit = CLIP * self.usual_length
         if length > limit > 0:  # one wild row would otherwise stall Adam for hundreds of steps
             gradient, length = gradient * (limit / length), limit
         self.usual_length = 0.9 * self.usual_length + 0.1 * length if self.steps > 1 else length
@@ -72,6 +80,7 @@ class FlatAdam:
         self.values.addcmul_(self.move, self.paces, value=rate)
         if self.steps % 4 == 0:  # remembers about the last twentieth of the steps
             self.average.lerp_(self.values, min(1, 80 / self.steps))
+        return True
 
     @contextmanager
     def averaged(self) -> Iterator[None]:
@@ -83,6 +92,13 @@ class FlatAdam:
             yield
         finally:
             self.values.copy_(current)
+
+    def restart(self) -> None:
+        """Forget every gradient, and go on from the present values."""
+        self.steps, self.usual_length = 0, math.inf
+        self.average.copy_(self.values)
+        for moment in (self.first, self.second, self.move):
+            moment.zero_()
 
     def state(self) -> list[Any]:
         """All that later steps depend on. The tensors are the live ones."""

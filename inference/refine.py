@@ -11,7 +11,7 @@ from ..ppl_models.guides import Guide, PerRow
 from ..ppl_models.story import Model
 from .isolation import isolated, threads_for
 from .log_weights import pieces, row_elbo
-from .noise import SharedNoise
+from .noise import SharedNoise, starts_from_plain_noise
 from .objectives import Elbo
 from .svi import Phase, Recipe, train
 
@@ -28,10 +28,18 @@ def refine(model: Model, guide: Guide, batch: Batch, seed: int, steps: int = STE
     return PerRow(guide, torch.cat(parts))
 
 
+def refine_separately(model: Model, guide: Guide, batch: Batch, seed: int) -> Tensor:
+    """The numbers of `refine`, where each row's must not depend on the other rows."""
+    first = batch.take(slice(2))
+    if starts_from_plain_noise(guide.posterior(first.values, first.mask), first):
+        return refine(model, guide, batch, seed).h
+    return torch.cat([refine(model, guide, row, seed).h for row in batch.chunks(1)])
+
+
 def _refine(model: Model, guide: Guide, batch: Batch, seed: int, steps: int) -> Tensor:
     with torch.no_grad():
         start = guide.encoder(batch.values, batch.mask)
-    h = start.clone().requires_grad_()
+    h, recipe = start.clone().requires_grad_(), Recipe(steps, LEARNING_RATE, separable=True)
     elbo = Elbo(max(2, DRAWS // guide.strata))
 
     def loss(done: Tensor, *rows: Any) -> Tensor:
@@ -40,7 +48,7 @@ def _refine(model: Model, guide: Guide, batch: Batch, seed: int, steps: int) -> 
 
     with isolated(seed), threads_for(DRAWS * batch.n_rows, model):
         try:
-            train(loss, [Phase([h])], [batch], Recipe(steps, LEARNING_RATE), owners=[model, guide])
+            train(loss, [Phase([h])], [batch], recipe, owners=[model, guide])
         except FitError:
             return start
         # Where the encoder was right already, the optimiser's own noise can only have done harm.

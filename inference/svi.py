@@ -24,6 +24,8 @@ Scores = Callable[[], tuple[float, float, float]]  # those of a `Check`
 CHECKS = 40  # at most; how often a run is looked at
 LAP = 8  # steps between the points at which a run can be stopped and resumed
 FEWEST_TO_RECORD = 25  # steps; a recording costs about as much
+MOST_SETBACKS, SLOWDOWN = 4, 3  # how often a diverging run goes back, and what divides its rate
+COLLAPSE = 100  # nats per row; the least fall below the first check that counts as diverging
 
 
 class Phase(NamedTuple):
@@ -54,6 +56,7 @@ class Recipe:
     patience: int = 8  # checks without a better criterion before stopping
     grace: float = 0.0  # the share of the steps before any state may be kept
     paces: Mapping[Tensor, float] = field(default_factory=dict)  # multiples of the rate
+    separable: bool = False  # whether the loss sums problems that must not affect each other
 
     def rate(self, step: int, done: float) -> float:
         return self.learning_rate * min(1, (step + 1) / min(100, self.steps / 10)) * (1 - done)
@@ -72,6 +75,7 @@ class Check(NamedTuple):
 class Run:
     checks: list[Check] = field(default_factory=list)
     best: int = 0  # the check whose state was kept
+    setbacks: int = 0  # how often the run diverged and went back
     converged: bool = False
     eager_because: str | None = None  # why the step was not replayed
 
@@ -88,9 +92,10 @@ def train(
 
     Without `scores`, the training score is minus the loss since the last check.
     `owners` are the modules and functions behind the loss. Ranks that share the batches add
-    their gradients, so each takes the same step.
+    their gradients, so each takes the same step. A run that diverges goes back to the state that
+    it last kept, and on at a lower rate.
     """
-    optimisers = [FlatAdam(phase.parameters, recipe.paces) for phase in phases]
+    optimisers = [FlatAdam(phase.parameters, recipe.paces, recipe.separable) for phase in phases]
     replays = [
         Replay(_with_gradient(loss, o, keep=not scores), owners, recipe.steps // len(phases))
         for o in optimisers
@@ -106,13 +111,15 @@ def train(
     team, taken, run, kept = job.team, 0, Run(), list[Tensor]()
 
     def state() -> list[Any]:
-        return [taken, [o.state() for o in optimisers], buffers, run.checks, run.best, kept]
+        moments = [optimiser.state() for optimiser in optimisers]
+        return [taken, moments, buffers, run.checks, run.best, run.setbacks, kept]
 
-    taken, moments, reached, checks, run.best, kept = job.begin(state)
+    taken, moments, reached, checks, run.best, run.setbacks, kept = job.begin(state)
     run.checks = [Check(*check) for check in checks]
     for optimiser, saved in zip(optimisers, moments, strict=True):
         optimiser.restore(saved)
     _assign(buffers, reached)
+    kept = kept or [tensor.clone() for tensor in learned]
     turns = islice(cycle(i for i, p in enumerate(phases) for _ in range(p.steps)), taken, None)
     rows, weight = (
         (batches.after(taken), batches.share)
@@ -123,6 +130,7 @@ def train(
 
     for check in track(range(taken // between, math.ceil(recipe.steps / between)), "Training"):
         losses: list[Tensor] = []
+        skipped, begun = 0, taken
         while taken < min((check + 1) * between, recipe.steps) and share < 1:
             # Under a time limit, the clock may run the schedule faster than the steps do.
             clock = 1 - seconds_left() / allowed if allowed < math.inf else 0
@@ -130,28 +138,43 @@ def train(
                 clock = 1 if job.pause(state) else clock
                 job.reseed(taken, team.rank)
             share, turn = min(max(taken / recipe.steps, clock), 1), next(turns)
-            found = replays[turn](done.fill_(share), *next(rows))
+            try:
+                found = replays[turn](done.fill_(share), *next(rows))
+            except torch.linalg.LinAlgError:  # a covariance is singular in single precision
+                gradient = optimisers[turn].values * math.nan
+                found = (gradient,) if scores else (gradient, done * math.nan)
             if team.size > 1:
                 team.add(found := tuple(weight * tensor for tensor in found))
-            optimisers[turn].step(found[0], recipe.rate(taken, share))
+            rate = recipe.rate(taken, share) / SLOWDOWN**run.setbacks
+            skipped += not optimisers[turn].step(found[0], rate)
             losses += found[1:]
             taken += 1
-        score = -float(torch.stack(losses).mean()) if losses else 0.0
-        if not math.isfinite(score) or not all(o.values.isfinite().all() for o in optimisers):
+        with ExitStack() as stack:
+            for optimiser in optimisers:
+                stack.enter_context(optimiser.averaged())
+            scored = team.first(partial(_look, scores)) if scores else [_mean_score(losses)]
+            latest, values = Check(taken, *scored), [tensor.clone() for tensor in learned]
+        if losses and not recipe.separable:  # a loss can be NaN where its gradient is finite
+            skipped = max(skipped, int((~torch.stack(losses).isfinite()).sum()))
+        finite = all(optimiser.values.isfinite().all() for optimiser in optimisers)
+        broken = 2 * skipped > taken - begun or not finite
+        may_retry = run.setbacks < MOST_SETBACKS
+        if broken and not (may_retry and (run.checks or (share < 1 and taken < recipe.steps))):
             raise FitError(
                 f"The loss stopped being finite by step {taken}; "
                 "lower the learning rate, or look for extreme values in the data."
             )
-        with ExitStack() as stack:
+        if broken or (may_retry and scores and run.checks and _collapsed(latest, run.checks[0])):
+            run.setbacks += 1
+            _assign(learned, kept)
             for optimiser in optimisers:
-                stack.enter_context(optimiser.averaged())
-            run.checks.append(
-                Check(taken, *team.first(partial(_look, scores)) if scores else [score])
-            )
+                optimiser.restart()
+        else:
+            run.checks.append(latest)
             best = run.checks[run.best]
-            provisional = not kept or best.step < recipe.grace * recipe.steps
-            if provisional or not run.checks[-1].criterion <= best.criterion:
-                run.best, kept = len(run.checks) - 1, [tensor.clone() for tensor in learned]
+            provisional = len(run.checks) == 1 or best.step < recipe.grace * recipe.steps
+            if provisional or not latest.criterion <= best.criterion:
+                run.best, kept = len(run.checks) - 1, values
         if len(run.checks) - 1 - run.best >= recipe.patience or share >= 1:
             break
 
@@ -187,7 +210,24 @@ def _with_gradient(
 def _look(scores: Scores) -> tuple[float, float, float]:
     with same_noise(), torch.no_grad():
         seed_all(0)  # the same draws at every check
-        return scores()
+        try:
+            return scores()
+        except torch.linalg.LinAlgError:
+            return -math.inf, -math.inf, -math.inf
+
+
+def _mean_score(losses: Sequence[Tensor]) -> float:
+    """Minus the mean loss of the steps that were not skipped."""
+    if not losses:
+        return 0.0
+    stacked = torch.stack(list(losses))
+    return -float(stacked[stacked.isfinite()].mean())
+
+
+def _collapsed(latest: Check, first: Check) -> bool:
+    """Whether the run is far worse than at its first check, and not merely overfitting."""
+    fall = max(COLLAPSE, abs(first.train))
+    return latest.train < first.train - fall and not latest.criterion > first.criterion - fall
 
 
 def _has_levelled(scores: Sequence[float]) -> bool:

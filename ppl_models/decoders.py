@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from .data import Batch, Feature
 from .likelihoods import Likelihood, Poisson
 from .sizes import Sizes, matrix_columns
+from .story import Link
 
 Likelihoods = Mapping[str, Callable[[Sequence[Feature]], Likelihood]]  # by kind of column
 
@@ -33,8 +34,14 @@ class Blocks(nn.Module):
         order = torch.tensor([column for group in groups.values() for column in group])
         self.register_buffer("order", order, persistent=False)
         matrix = matrix_columns(features)
-        self.sized = [bool(matrix) and isinstance(part, Poisson) for part in parts]
-        self.sizes = Sizes(matrix) if any(self.sized) else None
+        for (kind, _), part in zip(groups, parts, strict=True):
+            part.sized = bool(matrix) and kind == "count" and part.takes_size()
+        self.sizes = Sizes(matrix) if any(part.sized for part in parts) else None
+        self.register_load_state_dict_pre_hook(_drop_sizes_if_trained_without_them)
+
+    def normalise(self, x: Tensor, mask: Tensor | None) -> Tensor:
+        """Whole rows, with any count matrix brought to size 1."""
+        return x if self.sizes is None else self.sizes.normalise(x, mask)
 
     def split(self, cells: Tensor) -> Sequence[Tensor]:
         if len(self.parts) == 1:
@@ -54,13 +61,19 @@ class Blocks(nn.Module):
         """Fit each column alone, and return the decoder outputs that do so."""
         counts = batch.counts[:, None] * batch.observed
         size = None if self.sizes is None else self.sizes.start(batch.values, counts)
-        blocks = self.each(self.split(batch.values), self.split(counts), self.sized)
+        blocks = self.each(self.split(batch.values), self.split(counts))
         return torch.cat(
-            [
-                part.start_at(x, n, size) if sized else part.start(x, n)
-                for part, x, n, sized in blocks
-            ]
+            [part.start_at(x, n, size) if part.sized else part.start(x, n) for part, x, n in blocks]
         )
+
+
+def _drop_sizes_if_trained_without_them(
+    blocks: Blocks, weights: dict[str, Tensor], prefix: str, *_: Any
+) -> None:
+    """A saved model with a user's count likelihood may have no size factor."""
+    own = [part for part in blocks.parts if part.sized and not isinstance(part, Poisson)]
+    if own and f"{prefix}sizes.means" not in weights:
+        own[0].sized, blocks.sizes = False, None
 
 
 class Cells(TorchDistribution):
@@ -83,8 +96,8 @@ class Cells(TorchDistribution):
         blocks, outputs, size = self.blocks, self.outputs, self.size
         pieces = [outputs] if len(blocks.parts) == 1 else outputs.split(blocks.outputs, -1)
         return [
-            part(h + size.log() if sized and size is not None else h)
-            for part, h, sized in blocks.each(pieces, blocks.sized)
+            part.at_size(h, size) if part.sized and size is not None else part(h)
+            for part, h in blocks.each(pieces)
         ]
 
     def like(self, x: Tensor) -> "Cells":
@@ -140,11 +153,11 @@ class Cells(TorchDistribution):
 
 
 class Decoder(nn.Module):
-    """p(x | z) = ∏_j p(x_j | network(z))."""
+    """p(x | z) = ∏_j p(x_j | network(code)). The code is z, or its image under a `link`."""
 
-    def __init__(self, network: nn.Module, blocks: Blocks) -> None:
+    def __init__(self, network: nn.Module, blocks: Blocks, link: Link | None = None) -> None:
         super().__init__()
-        self.network, self.blocks = network, blocks
+        self.network, self.blocks, self.link = network, blocks, link
 
     def start(self, batch: Batch) -> None:
         """Begin near the fit of each column alone, by the bias of the network's last layer."""
@@ -154,5 +167,12 @@ class Decoder(nn.Module):
             bias.data.copy_(outputs)
 
     def forward(self, z: Tensor, mask: Tensor | None = None) -> Cells:
-        outputs = self.network(z.reshape(-1, z.shape[-1]))  # a network sees a plain matrix
-        return Cells(self.blocks, outputs.reshape(*z.shape[:-1], -1), mask)
+        return self.at_codes(self.codes(z), mask)
+
+    def codes(self, z: Tensor) -> Tensor:
+        """Latents as users see them: in the support of their own prior."""
+        return z if self.link is None else self.link()(z)
+
+    def at_codes(self, codes: Tensor, mask: Tensor | None = None) -> Cells:
+        outputs = self.network(codes.reshape(-1, codes.shape[-1]))  # a network sees a plain matrix
+        return Cells(self.blocks, outputs.reshape(*codes.shape[:-1], -1), mask)

@@ -26,6 +26,28 @@ class Normal(dist.Normal):
         return torch.add(log_peak, score * score, alpha=-0.5)
 
 
+class FullNormal(dist.MultivariateNormal):
+    """z = μ + L ε. A draw brings its density along.
+
+    Solving for ε again magnifies rounding exponentially in the dimension. For an unusual row, whose
+    L is far from diagonal, that overflows single precision.
+    """
+
+    drawn: tuple[Tensor, Tensor] | None = None  # z and ε
+
+    def rsample(self, sample_shape: Any = ()) -> Tensor:
+        noise = self.loc.new_empty(self.shape(sample_shape)).normal_()
+        shift = torch.einsum("...ij,...j->...i", self._unbroadcasted_scale_tril, noise)
+        self.drawn = self.loc + shift, noise
+        return self.drawn[0]
+
+    def log_prob(self, z: Tensor) -> Tensor:
+        if self.drawn is None or z is not self.drawn[0]:
+            return super().log_prob(z)
+        log_diagonal = self._unbroadcasted_scale_tril.diagonal(0, -2, -1).log()
+        return (-0.5 * (self.drawn[1].square() + math.log(2 * math.pi)) - log_diagonal).sum(-1)
+
+
 class Counts(dist.NegativeBinomial):
     """The negative binomial, with its costly gamma terms taken once and not for every draw of z."""
 

@@ -25,7 +25,7 @@ class Inputs(nn.Module):
     def __init__(self, blocks: Blocks, flags: bool) -> None:
         super().__init__()
         self.views = [part.inputs for part in blocks.parts]
-        self.normalise = None if blocks.sizes is None else blocks.sizes.normalise
+        self.normalise = blocks.normalise
         self.columns, self.flags = blocks.columns, flags
         widths = [part.inputs(torch.zeros(1, part.columns)).shape[-1] for part in blocks.parts]
         repeats = torch.tensor(widths).repeat_interleave(torch.tensor(blocks.columns))
@@ -36,8 +36,7 @@ class Inputs(nn.Module):
         self.size = len(self.source) + flags * len(self.order)
 
     def _cells(self, x: Tensor, mask: Tensor | None) -> Tensor:
-        if self.normalise is not None:
-            x = self.normalise(x, mask)
+        x = self.normalise(x, mask)
         if len(self.views) == 1:
             return self.views[0](x).flatten(1)
         blocks = zip(self.views, x.index_select(1, self.order).split(self.columns, 1), strict=True)

@@ -6,7 +6,7 @@ import zuko
 from torch import Tensor, nn
 from torch.nn.functional import pad, softplus
 
-from .distributions import Flowed, Normal, NormalMixture
+from .distributions import Flowed, FullNormal, Normal, NormalMixture
 from .encoders import NewEncoder
 from .story import Posterior
 
@@ -36,7 +36,7 @@ class Guide(Posterior):
         return None
 
     def posterior(self, x: Tensor, mask: Tensor | None = None) -> dist.Distribution:
-        return self.family(self.encoder(x, mask))
+        return self.adapted(self.family(self.encoder(x, mask)))
 
 
 class MeanField(Guide):
@@ -88,7 +88,7 @@ class FullRank(MeanField):
         shear = torch.eye(d).to(h).flatten().repeat(len(h), 1)
         # Small at the start: a random triangular matrix is very badly conditioned.
         shear = shear.index_add(1, row * d + column, below, alpha=d**-0.5).view(-1, d, d)
-        return dist.MultivariateNormal(loc, scale_tril=positive(scale)[..., None] * shear)
+        return FullNormal(loc, scale_tril=positive(scale)[..., None] * shear)
 
 
 class MixtureOfGaussians(Guide):
@@ -154,7 +154,7 @@ class PerRow(Posterior):
         self.guide, self.h, self.strata = guide, h, guide.strata
 
     def posterior(self, x: Tensor, mask: Tensor | None = None) -> dist.Distribution:
-        return self.guide.family(self.h)
+        return self.guide.adapted(self.guide.family(self.h))
 
     def for_rows(self, chosen: Tensor | slice) -> "PerRow":
         return PerRow(self.guide, self.h[chosen])

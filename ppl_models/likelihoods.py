@@ -9,8 +9,10 @@ from torch import Tensor, nn
 from torch import distributions as dist
 from torch.nn.functional import pad, softplus
 
+from .adapters import support_of
 from .data import Feature
 from .distributions import Counts, Normal, TruncatedExponential
+from .sizes import with_mean_times
 
 SMOOTHING = 0.5  # rows added to each level at the start, so that none has probability 0
 
@@ -20,6 +22,7 @@ class Likelihood(nn.Module):
 
     kinds: ClassVar[tuple[str, ...]]  # the kinds of column that it can model
     per_column = 1  # decoder outputs
+    sized = False  # whether its columns form a count matrix, whose rows have sizes
     floor: Tensor
 
     def __init__(self, features: Sequence[Feature]) -> None:
@@ -35,9 +38,45 @@ class Likelihood(nn.Module):
         """The outputs that fit each column alone. `counts` weighs each cell, 0 if blank."""
         return x.new_zeros(self.columns * self.per_column)
 
+    def takes_size(self) -> bool:
+        """Whether its values are counts with no upper limit, which a row's size can multiply."""
+        if type(self).at_size is not Likelihood.at_size:
+            return True
+        cells = self(torch.zeros(2, self.columns * self.per_column))
+        support = support_of(cells, unstated=dist.constraints.nonnegative_integer)
+        return isinstance(support, type(dist.constraints.nonnegative_integer))
+
+    def at_size(self, h: Tensor, size: Tensor) -> dist.Distribution:
+        """`forward`, with each mean multiplied by its row's `size`, of shape (rows, 1).
+
+        Of a law that is not known here, the first outputs are taken as the logarithms of the means.
+        """
+        if (cells := with_mean_times(self(h), size)) is not None:
+            return cells
+        first = torch.arange(h.shape[-1], device=h.device) < self.columns
+        return self(h + first * size.log())
+
+    @torch.enable_grad()
+    def start_at(self, x: Tensor, counts: Tensor, size: Tensor) -> Tensor:
+        """`start`, for rows of these sizes: bisect on the outputs that move the means most."""
+        h = self.start(x / size, counts)
+        if type(self).start is not Likelihood.start:
+            return h
+
+        def slope(signs: Tensor) -> Tensor:
+            log_means = self(h.requires_grad_()[None]).mean[0].log()
+            return torch.autograd.grad(log_means @ signs, h)[0].nan_to_num()
+
+        wanted = count_moments(x, counts, size)[0]
+        strength = slope(torch.ones_like(wanted)).abs()
+        for step in 8 * 0.5 ** torch.arange(12):
+            short = (wanted - self(h[None]).mean[0].detach()).sign()
+            h = h.detach() + step * slope(short).sign() * (strength > 0.9 * strength.max())
+        return h
+
     def inputs(self, x: Tensor) -> Tensor:
         """The cells as an encoder sees them: (rows, columns, inputs per column)."""
-        return x[..., None]
+        return (x.log1p() if self.sized else x)[..., None]
 
     def typical(self, cells: dist.Distribution) -> Tensor:
         return cells.mean
@@ -222,8 +261,10 @@ class Poisson(Likelihood):
         return self.start_at(x, counts, x.new_ones(()))
 
     def start_at(self, x: Tensor, counts: Tensor, size: Tensor) -> Tensor:
-        """`start`, for rows of these sizes."""
         return count_moments(x, counts, size)[0].log()
+
+    def at_size(self, h: Tensor, size: Tensor) -> dist.Distribution:
+        return self(h + size.log())
 
     def inputs(self, x: Tensor) -> Tensor:
         return x.log1p()[..., None]
@@ -267,3 +308,8 @@ USUAL: dict[str, type[Likelihood]] = {
     "ordinal": Ordinal,
     "count": NegativeBinomial,
 }
+
+
+def is_built_in(likelihood: Likelihood) -> bool:
+    """Whether the decoder's outputs are read by code of this module."""
+    return type(likelihood).forward.__module__ == __name__

@@ -3,13 +3,13 @@
 import math
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
-from copy import deepcopy
 from itertools import pairwise
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from .adapters import copied
 from .errors import InputError
 from .layers import Linear
 
@@ -160,11 +160,13 @@ class Own(Networks):
         return self._fitted("decoder", inputs, outputs)
 
     def _fitted(self, role: str, inputs: int, outputs: int) -> nn.Module:
-        layers = OrderedDict(body=deepcopy(self.modules[role]).cpu().eval(), flat=nn.Flatten())
+        layers = OrderedDict(body=copied(self.modules[role]).eval(), flat=nn.Flatten())
         try:
             width = nn.Sequential(layers)(torch.zeros(2, inputs)).shape[1]
-        except (RuntimeError, TypeError, ValueError) as error:
-            raise InputError(f"Your {role} must take rows of {inputs} numbers: {error}") from error
+        except (AttributeError, RuntimeError, TypeError, ValueError) as error:
+            raise InputError(
+                f"Your {role} must take rows of {inputs} numbers and return one tensor: {error}"
+            ) from error
         if width != outputs:
             layers["head"] = Linear(width, outputs)
         return nn.Sequential(layers)

@@ -2,10 +2,9 @@
 
 import inspect
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 import pyro
-import torch
 from pyro import poutine
 from pyro.poutine.util import site_is_subsample
 from torch import Tensor, nn
@@ -21,8 +20,9 @@ class PyroGuide(Posterior):
     Its `pyro.param`s live here and not in the global store, so two fits cannot meet.
     """
 
-    def __init__(self, function: Callable[..., Any], example: Tensor) -> None:
+    def __init__(self, function: Callable[..., Any], example: Tensor, latent: int) -> None:
         super().__init__()
+        self.latent = latent
         self.function = [function]  # hidden from torch, as its parameters are found below
         signature = inspect.signature(getattr(function, "forward", function))
         self.takes_mask = "mask" in signature.parameters
@@ -33,6 +33,19 @@ class PyroGuide(Posterior):
         values = found["params"] | {name: value for name, value in own if id(value) not in known}
         self.names, self.constraints = list(found["params"]), found["constraints"]
         self.values = nn.ParameterList(values.values())
+        layers = self._owner.modules()
+        self.running = nn.ModuleList(m for m in layers if getattr(m, "track_running_stats", False))
+        self.register_load_state_dict_pre_hook(_use_batch_statistics_if_none_were_saved)
+
+    @property
+    def _owner(self) -> nn.Module:
+        """The module that the function is, or is a method of; else an empty one."""
+        owner = getattr(self.function[0], "__self__", self.function[0])
+        return owner if isinstance(owner, nn.Module) else nn.Module()
+
+    def train(self, mode: bool = True) -> Self:
+        self._owner.train(mode)  # or dropout and batch normalisation would act on later answers
+        return super().train(mode)
 
     def posterior(self, x: Tensor, mask: Tensor | None = None) -> Distribution:
         params = dict(zip(self.names, self.values, strict=False))
@@ -40,12 +53,14 @@ class PyroGuide(Posterior):
             posterior = self._site(x, mask)
         for value in self.values:  # Pyro's weak reference would stop them from being pickled
             vars(value).pop("unconstrained", None)
-        return posterior
+        return self.adapted(posterior)
 
     def _site(self, x: Tensor, mask: Tensor | None) -> Distribution:
         with poutine.block():
             named = {"mask": mask} if self.takes_mask else {}
-            trace = poutine.trace(self.function[0]).get_trace(x, **named)
+            # Only the site's distribution is wanted, so no random number is spent on its value.
+            undrawn = poutine.condition(self.function[0], {"z": x.new_ones(len(x), self.latent)})
+            trace = poutine.trace(undrawn).get_trace(x, **named)
         sites = {
             name: site["fn"]
             for name, site in trace.nodes.items()
@@ -56,22 +71,10 @@ class PyroGuide(Posterior):
         return sites["z"]
 
 
-@torch.no_grad()
-def check_guide(guide: Posterior, example: Tensor, latent: int) -> None:
-    """Refuse a guide that is no density over the model's z."""
-    try:
-        q = guide.posterior(example)
-    except InputError:
-        raise
-    except (IndexError, RuntimeError, TypeError, ValueError) as error:
-        raise InputError(
-            f"The guide fails on rows of shape {tuple(example.shape)}: {error}"
-        ) from error
-    if isinstance(q, pyro.distributions.Delta):
-        raise InputError("A point-mass guide gives no bound on log p(x); use an Autoencoder.")
-    if (q.batch_shape, q.event_shape) != ((len(example),), (latent,)):
-        raise InputError(
-            f"For {len(example)} rows the guide has batch shape {tuple(q.batch_shape)} and event "
-            f"shape {tuple(q.event_shape)}, but the model needs ({len(example)},) and ({latent},); "
-            "check its size, and `.to_event(1)`."
-        )
+def _use_batch_statistics_if_none_were_saved(
+    guide: PyroGuide, weights: dict[str, Tensor], prefix: str, *_: Any
+) -> None:
+    if not any(name.startswith(f"{prefix}running.") for name in weights):
+        for layer in guide.running:
+            layer.running_mean = layer.running_var = None  # type: ignore[assignment]
+        guide.running = nn.ModuleList()

@@ -1,16 +1,20 @@
 """p(z) over a continuous latent."""
 
+from functools import partial
 from typing import Any, ClassVar
 
 import pyro.distributions as dist
 import torch
 from torch import Tensor, nn
-from torch.distributions import Distribution
+from torch.distributions import Distribution, Transform
 
+from .adapters import Unconstrained, copied, for_pyro, unconstrained
 from .covariances import STRUCTURES
 from .data import Feature
 from .distributions import Normal
+from .errors import InputError
 from .mixture import Mixture
+from .story import Link
 
 
 class Prior(nn.Module):
@@ -72,15 +76,46 @@ class LearnedMixture(Prior):
         return Marginal(self.mixture)
 
 
-class Given(nn.Module):
+class Given(Prior):
     """A distribution that the user has written down, or a function that returns one."""
 
-    def __init__(self, prior: Any) -> None:
-        super().__init__()
-        self.given = prior
+    def __init__(self, latent: int, prior: Any) -> None:
+        super().__init__(latent)
+        self.given, self.device = copied(prior), self.origin.device
 
-    def forward(self) -> dist.Distribution:
-        return self.given if isinstance(self.given, Distribution) else self.given()
+    def forward(self) -> Distribution:
+        if not isinstance(self.given, Distribution):
+            return self.given() if callable(self.given) else self.given
+        if self.device != self.origin.device:  # `Module.to` does not reach into a distribution
+            self.given, self.device = copied(self.given, self.origin.device), self.origin.device
+        return self.given
+
+
+def own_prior(prior: Any, latent: int) -> nn.Module:
+    """A user's class, distribution, flow or function, as a prior on unconstrained numbers."""
+    made = prior(latent) if isinstance(prior, type) else Given(latent, prior)
+    law = for_pyro(made(), "prior")
+    if law.event_shape != (latent,) or law.batch_shape.numel() != 1:
+        raise InputError(
+            f"The prior has batch shape {tuple(law.batch_shape)} and event shape "
+            f"{tuple(law.event_shape)}, but n_components needs () and ({latent},); "
+            "check its size, and `.to_event(1)`."
+        )
+    made.register_forward_hook(_adapt)
+    return made
+
+
+def _adapt(prior: nn.Module, inputs: Any, written: Distribution) -> Distribution:
+    return unconstrained(for_pyro(written, "prior"))
+
+
+def link_of(prior: nn.Module) -> Link | None:
+    """It is read afresh at each use, since a prior may learn its bounds."""
+    return partial(_bijection, prior) if isinstance(prior(), Unconstrained) else None
+
+
+def _bijection(prior: nn.Module) -> Transform:
+    return prior().bijection
 
 
 PRIORS: dict[str, type[Prior]] = {"normal": StandardNormal, "mixture": LearnedMixture}

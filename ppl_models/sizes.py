@@ -3,9 +3,12 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import Any
 
+import pyro.distributions as dist
 import torch
 from torch import Tensor, nn
+from torch.distributions import Distribution
 
 from .data import Feature
 
@@ -18,6 +21,25 @@ def matrix_columns(features: Sequence[Feature]) -> list[int]:
     """The count columns, if they are enough to form a count matrix."""
     columns = [j for j, feature in enumerate(features) if feature.kind == "count"]
     return columns if len(columns) >= FEWEST_COLUMNS else []
+
+
+def with_mean_times(cells: Any, size: Tensor) -> Distribution | None:
+    """A count law with its mean multiplied and its dispersion kept; None for an unknown law."""
+    # A subclass may have another density, so only the libraries' own classes are rebuilt.
+    if type(cells).__module__.partition(".")[0] not in ("torch", "pyro"):
+        return None
+    match cells:
+        case torch.distributions.Poisson():
+            return dist.Poisson(cells.rate * size)
+        case torch.distributions.NegativeBinomial():
+            return dist.NegativeBinomial(cells.total_count, logits=cells.logits + size.log())
+        case torch.distributions.Geometric():
+            return dist.Geometric(logits=cells.logits - size.log())
+        case dist.GammaPoisson():
+            return dist.GammaPoisson(cells.concentration, cells.rate / size)
+        case dist.ZeroInflatedDistribution() if counts := with_mean_times(cells.base_dist, size):
+            return dist.ZeroInflatedDistribution(counts, gate_logits=cells.gate_logits)
+    return None
 
 
 @contextmanager

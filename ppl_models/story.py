@@ -1,14 +1,17 @@
 """The generative story, told once for every family, and the guide that answers it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 
 import pyro
 from pyro import poutine
 from torch import Tensor, nn
-from torch.distributions import Distribution
+from torch.distributions import Distribution, Transform
 
+from .adapters import Unconstrained, for_pyro, is_constrained
+
+Link = Callable[[], Transform]  # from unconstrained latents to the values of a constrained prior
 ROWS = "rows"  # the plate over rows, on batch dimension −1
 REGISTER = ContextVar("register", default=True)  # off in our own loops, which need no store
 
@@ -52,6 +55,7 @@ class Posterior(nn.Module):
     """q(z | x), as a Pyro guide for `Model`."""
 
     strata = 1  # the components that training sums over, if the posterior is a mixture
+    link: Link | None = None
 
     def for_rows(self, chosen: Tensor | slice) -> "Posterior":
         """The guide for some of a batch's rows. An amortized one serves any."""
@@ -59,6 +63,14 @@ class Posterior(nn.Module):
 
     def posterior(self, x: Tensor, mask: Tensor | None = None) -> Distribution:
         raise NotImplementedError
+
+    def adapted(self, written: Distribution) -> Distribution:
+        """What a user's guide returns, as a law of the model's z.
+
+        Under a constrained prior, a law of real numbers already stands for the unconstrained z.
+        """
+        law = for_pyro(written, "guide")
+        return Unconstrained(law, self.link()) if self.link and is_constrained(law) else law
 
     def forward(
         self, x: Tensor, mask: Tensor | None = None, weights: Tensor | None = None

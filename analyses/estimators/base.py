@@ -1,7 +1,7 @@
 """What every estimator does with a table. A family adds `_build`, `_fit` and its own members."""
 
 from collections.abc import Callable, Iterator, Mapping
-from copy import copy
+from copy import copy, deepcopy
 from inspect import isfunction
 from itertools import chain
 from os import PathLike
@@ -103,6 +103,10 @@ class Estimator(Guarded, TransformerMixin, BaseEstimator):
 
     def _codes(self, batch: Batch) -> Tensor:
         return self._guide_for(batch).posterior(batch.values, batch.mask).mean
+
+    def _as_codes(self, z: Tensor) -> Tensor:
+        """Draws of the model's site z, as users see them."""
+        return z
 
     def _decode(self, codes: Tensor) -> Tensor:
         return self.model_.decoder(codes, None).typical
@@ -218,6 +222,12 @@ class Estimator(Guarded, TransformerMixin, BaseEstimator):
         if not self.schema_.named:
             raise AttributeError("The model was fitted to an array, which has no column names.")
         return np.array(self.schema_.names, dtype=object)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if torch.is_inference_mode_enabled():  # its tensors could never take part in a gradient
+            with default_settings():
+                state = deepcopy(state)
+        super().__setstate__(state)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from ...inference.batches import Shuffled, hold_out
 from ...inference.datasets import Dataset
 from ...inference.hidden_cells import with_random_blanks
-from ...inference.isolation import threads, threads_for
+from ...inference.isolation import same_noise, threads, threads_for
 from ...inference.linear_start import start_linear
 from ...inference.objectives import Elbo
 from ...inference.optimiser import layer_paces
@@ -21,8 +21,11 @@ from ...ppl_models.data import Batch
 from ...ppl_models.decoders import Blocks, Decoder, Likelihoods
 from ...ppl_models.encoders import Encoder, Inputs, NewEncoder
 from ...ppl_models.errors import InputError, choose, number, whole
-from ...ppl_models.likelihoods import LIKELIHOODS, USUAL, Likelihood
+from ...ppl_models.likelihoods import LIKELIHOODS, USUAL, Likelihood, is_built_in
 from ...ppl_models.networks import ACTIVATIONS, NETWORKS, Networks, Own
+from ...ppl_models.own_checks import check_decoder
+from ...ppl_models.own_decoders import unconfined
+from ...ppl_models.priors import link_of
 from ...ppl_models.story import Model, Posterior
 from ..tables.schema import Schema
 from .defaults import Size
@@ -132,10 +135,20 @@ class NetworkEstimator(SizedAnswers):
     def _build(self) -> None:
         blocks = Blocks(self.schema_.features, self._likelihoods())
         network = self._networks().decoder(self.n_components_, sum(blocks.outputs))
-        self.model_ = Model(self._new_prior(), Decoder(network, blocks)).eval()
+        if isinstance(self.network, tuple | list) and all(map(is_built_in, blocks.parts)):
+            network = unconfined(network, self.n_components_)
+        prior = self._new_prior()
+        self.model_ = Model(prior, Decoder(network, blocks, link_of(prior))).eval()
         self.guide_ = self._new_guide(self._new_encoder).eval()  # which tries both on the CPU
         self.model_.to(self.device)
         self.guide_.to(self.device)
+
+    def _check_own_parts(self, rows: Batch) -> None:
+        if isinstance(self.network, tuple | list) or callable(self.likelihood):
+            check_decoder(self.model_.decoder, self.n_components_)
+
+    def _decode(self, codes: Tensor) -> Tensor:
+        return self.model_.decoder.at_codes(codes).typical
 
     def _fit(self, data: Dataset) -> None:
         size = self._size(data)
@@ -152,6 +165,8 @@ class NetworkEstimator(SizedAnswers):
         self.blank_flags_ = self._wants_flags(data)
         with _threads_to_start(data):
             self._build()
+            with same_noise():
+                self._check_own_parts(data.sample)
             self.model_.decoder.start(first := self._augmented(starting_rows(data.sample)))
             start_encoders(self.guide_, first)
         self._train(self._phases(), self._objective(), data)

@@ -1,6 +1,7 @@
 """The variational autoencoder."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from copy import deepcopy
 from functools import partial
 from typing import Any, Self
@@ -14,11 +15,12 @@ from ...inference.datasets import Dataset
 from ...inference.em.loop import load_parameters, race
 from ...inference.em.starts import clustered
 from ...inference.isolation import default_settings, isolated
-from ...inference.log_weights import log_mean_exp, row_elbo, row_terms
+from ...inference.log_weights import log_mean_exp, pieces, row_elbo, row_terms
 from ...inference.noise import posterior_of, row_draws
 from ...inference.objectives import OBJECTIVES, Elbo
-from ...inference.refine import refine
+from ...inference.refine import refine_separately
 from ...inference.svi import Phase
+from ...ppl_models.adapters import Unconstrained, copied, is_constrained
 from ...ppl_models.data import Batch
 from ...ppl_models.decoders import Likelihoods
 from ...ppl_models.encoders import NewEncoder
@@ -26,8 +28,9 @@ from ...ppl_models.errors import InputError, number, whole
 from ...ppl_models.guides import GUIDES, Guide, PerRow
 from ...ppl_models.likelihoods import FixedGaussian
 from ...ppl_models.linear import bayes_encoder
-from ...ppl_models.own_guides import PyroGuide, check_guide
-from ...ppl_models.priors import PRIORS, Given, LearnedMixture
+from ...ppl_models.own_checks import check_guide, check_guide_shape, check_prior
+from ...ppl_models.own_guides import PyroGuide
+from ...ppl_models.priors import PRIORS, LearnedMixture, own_prior
 from ...ppl_models.story import Posterior
 from .base import ColumnTypes, like
 from .density import DensityEstimator
@@ -35,6 +38,8 @@ from .networks import NetworkEstimator, auto, part, start_encoders, starting_row
 from .streaming import by_blocks
 
 ELBO_DRAWS = 64
+MEAN_DRAWS = 1000  # for a code that has no closed form
+CHECKED_ROWS = 8
 REFINED = "+refined"
 
 
@@ -94,7 +99,8 @@ class VAE(NetworkEstimator, DensityEstimator):
         self, guide: Any, X: Any, max_epochs: int | str = "auto", seed: int | None = None
     ) -> Self:
         """A copy with the same prior and decoder, and a new `guide` fitted to them on `X`."""
-        batch, other = self.to_batch(X).to(self.device), self._swapped(guide, seed)
+        batch = self.to_batch(X).to(self.device)
+        other = self._swapped(guide, batch, seed)
         other.max_epochs = max_epochs
         elbo = Elbo(draws=1 if batch.values.shape[1] >= 256 else max(1, 4 // other.guide_.strata))
         with isolated(other.seed_):
@@ -103,7 +109,7 @@ class VAE(NetworkEstimator, DensityEstimator):
                 other._train([Phase(trainable(other.guide_))], elbo, Dataset.of(batch), frozen=True)
         return other
 
-    def _swapped(self, guide: Any, seed: int | None = None) -> Self:
+    def _swapped(self, guide: Any, rows: Batch, seed: int | None = None) -> Self:
         """The same copy, with its new guide checked but not yet trained."""
         other = deepcopy(self).set_params(**guide_settings(guide))
         other.calibration_ = None  # scores change with the guide
@@ -111,7 +117,8 @@ class VAE(NetworkEstimator, DensityEstimator):
         with isolated(other.seed_):
             other.model_.cpu()  # where a new guide is tried
             other.guide_ = other._new_guide(other._new_encoder).to(self.device).eval()
-        other.model_.to(self.device)
+            other.model_.to(self.device)
+            other._check_own_guide(rows)
         return other
 
     def _clusters(self) -> bool:
@@ -141,13 +148,19 @@ class VAE(NetworkEstimator, DensityEstimator):
         prior = part(PRIORS, self.prior, "prior") if isinstance(self.prior, str) else self.prior
         if prior is LearnedMixture:
             return LearnedMixture(self.n_components_, whole(self.n_clusters, "n_clusters"))
-        made = prior(self.n_components_) if isinstance(prior, type) else Given(deepcopy(prior))
-        if (shape := tuple(made().event_shape)) != (self.n_components_,):
-            raise InputError(
-                f"The prior has event shape {shape}, but n_components needs "
-                f"({self.n_components_},); check its size, and `.to_event(1)`."
-            )
-        return made
+        if prior in PRIORS.values():
+            return prior(self.n_components_)
+        return own_prior(prior, self.n_components_)
+
+    def _check_own_parts(self, rows: Batch) -> None:
+        super()._check_own_parts(rows)
+        if not isinstance(self.prior, str):
+            check_prior(self.model_.prior)
+        self._check_own_guide(rows)
+
+    def _check_own_guide(self, rows: Batch) -> None:
+        if not isinstance(self.prior, str) or not isinstance(self.guide, str):
+            check_guide(self.model_, self.guide_, rows.values[:CHECKED_ROWS])
 
     @torch.no_grad()
     def _start_prior(self, rows: Batch) -> None:
@@ -167,13 +180,18 @@ class VAE(NetworkEstimator, DensityEstimator):
                 )
             return bayes
         new, example = part(GUIDES, self.guide, "guide"), torch.zeros(3, len(self.schema_.features))
+        (latent,) = self.model_.prior().event_shape
         if isinstance(new, type):
             guide = new(self.n_components_, new_encoder)
+            # A simplex has one degree of freedom fewer than it has values.
+            if latent < self.n_components_ and not is_constrained(guide.eval().posterior(example)):
+                guide = new(latent, new_encoder)
+        elif isinstance(new, Posterior):
+            guide = copied(new)
         else:
-            guide = deepcopy(
-                new if isinstance(new, Posterior) else PyroGuide(deepcopy(new), example)
-            )
-        check_guide(guide, example, self.n_components_)
+            guide = deepcopy(PyroGuide(copied(new), example, self.n_components_))
+        guide.link = self.model_.decoder.link
+        check_guide_shape(guide.eval(), example, latent)
         if self.refine and not isinstance(guide, Guide):
             raise InputError("Only a subclass of statenc.Guide can be refined for each row.")
         return guide
@@ -185,8 +203,27 @@ class VAE(NetworkEstimator, DensityEstimator):
         if not isinstance(guide, Guide) or not chosen.any():
             return guide
         h = guide.encoder(batch.values, batch.mask).detach()
-        h[chosen] = refine(self.model_, guide, batch.take(chosen), self.seed_).h
+        h[chosen] = refine_separately(self.model_, guide, batch.take(chosen), self.seed_)
         return PerRow(guide, h)
+
+    def _codes(self, batch: Batch) -> Tensor:
+        """The guide's mean, from each row's own draws where it has no closed form."""
+        guide = self._guide_for(batch)
+        q = guide.posterior(batch.values, batch.mask)
+        with suppress(NotImplementedError):
+            if isinstance(q, Unconstrained):
+                return q.constrained.mean
+            if self.model_.decoder.link is None:
+                return q.mean
+
+        def mean(rows: slice) -> Tensor:
+            law = posterior_of(guide.for_rows(rows), chunk := batch.take(rows))
+            return self._as_codes(row_draws(law, chunk, MEAN_DRAWS, self.seed_)).mean(0)
+
+        return torch.cat([mean(rows) for rows in pieces(self.model_, batch, MEAN_DRAWS)])
+
+    def _as_codes(self, z: Tensor) -> Tensor:
+        return self.model_.decoder.codes(z)
 
     def _objective(self) -> Elbo:
         new = part(OBJECTIVES, self.objective, "objective")

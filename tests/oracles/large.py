@@ -67,7 +67,7 @@ def gradients(team):
         data = Dataset.of(rows.take(slice(n)), Fit(0, "cpu", team))
         with (
             isolated(),
-            patch.object(FlatAdam, "step", lambda _, g, rate: found.append(g.tolist())),
+            patch.object(FlatAdam, "step", lambda _, g, rate: not found.append(g.tolist())),
         ):
             train(loss, phases, Shuffled(data, n), Recipe(1))
     return found
