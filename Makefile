@@ -1,14 +1,27 @@
 PYTHON ?= python3
 BIN := .venv/bin
 VIEW := build/view
+FLOORS := build/floors
+FLOOR_TESTS ?= tests/analyses/tables tests/analyses/test_cli.py tests/analyses/test_platforms.py
 
-.PHONY: demo test lint bench
+.PHONY: demo test floors lint bench
 
 demo: .venv/installed
 	$(BIN)/statenc analyze examples/penguins.csv --label species --out penguins-analysis
 
 test: .venv/installed
 	$(BIN)/pytest -n 2
+
+# Tests on the lowest versions that pyproject.toml allows.
+floors: $(FLOORS)/installed
+	$(FLOORS)/bin/python -m pytest -n 2 $(FLOOR_TESTS)
+
+# This environment lies over .venv, which lends it torch, pytest and statenc itself.
+$(FLOORS)/installed: .venv/installed .ci/floors.py
+	$(PYTHON) -m venv --clear $(FLOORS)
+	$(BIN)/python .ci/floors.py $(FLOORS)
+	$(FLOORS)/bin/pip install --quiet --no-compile --no-warn-conflicts -r $(FLOORS)/pins.txt
+	touch $@
 
 # mypy and import-linter cannot follow the package-dir mapping, so links lay out the package for them.
 lint: .venv/installed

@@ -216,7 +216,8 @@ def _number_dtype(cells: pd.Series, kind: str) -> str:
     dtype = str(cells.dtype)
     if kind == "date":
         zone = getattr(cells.dtype, "tz", None)
-        known = dtype.startswith("datetime64") and (zone is None or hasattr(zone, "key"))
+        named = hasattr(zone, "key") or getattr(zone, "zone", None)  # by zoneinfo, or by pytz
+        known = dtype.startswith("datetime64") and (zone is None or named)
         return dtype if known else "datetime64[us, UTC]" if zone else "datetime64[us]"
     if cells.dtype.kind == "m":
         return dtype if dtype.startswith("timedelta") else "timedelta64[us]"

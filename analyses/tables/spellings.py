@@ -62,7 +62,8 @@ def typed_columns(
 
 def blanked(cells: pa.Array, marks: list[str]) -> pa.Array:
     blank = pc.is_in(cells, pa.array([*BLANKS, *marks], pa.large_string()))
-    return pc.if_else(blank, None, cells) if blank.true_count else cells
+    # On a slice, older versions of Arrow's if_else garble the text, so it is given a copy.
+    return pc.if_else(blank, None, pa.concat_arrays([cells])) if blank.true_count else cells
 
 
 def as_series(cells: pa.Array, name: Name) -> pd.Series:
