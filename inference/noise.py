@@ -13,7 +13,8 @@ from ..ppl_models.data import Batch
 from ..ppl_models.story import Posterior
 from .isolation import random_state, same_noise, seed_all
 
-FILLS = ((Tensor.normal_, 1), (Tensor.uniform_, 1), (Tensor.uniform_, 3))  # by their arguments
+# With the number of arguments that torch's distributions call them with.
+SAMPLERS = ((Tensor.normal_, 1), (torch.normal, 2), (Tensor.uniform_, 1), (Tensor.uniform_, 3))
 Law = Callable[[slice], Distribution]  # of some of a batch's rows, with those as its batch shape
 
 
@@ -58,10 +59,15 @@ class Noise(TorchFunctionMode):
         raise NotImplementedError
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        fills = (func, len(args)) in FILLS and not kwargs
-        if fills and args[0].ndim > 2 and args[0].shape[1] == self.rows:
-            return args[0].copy_(self.fill(func, *args))
-        return func(*args, **(kwargs or {}))
+        if (func, len(args)) not in SAMPLERS or kwargs or not self._is_by_row(args[0]):
+            return func(*args, **(kwargs or {}))
+        if func is torch.normal:
+            loc, scale = args
+            return loc + scale * self.fill(Tensor.normal_, loc).to(loc)
+        return args[0].copy_(self.fill(func, *args))
+
+    def _is_by_row(self, values: Any) -> bool:
+        return isinstance(values, Tensor) and values.ndim > 2 and values.shape[1] == self.rows
 
 
 class RowNoise(Noise):
