@@ -14,14 +14,14 @@ import torch
 from torch import nn
 from torch.overrides import TorchFunctionMode
 
-from ..inference.isolation import isolated
+from ..inference.isolation import default_settings, isolated
 from ..ppl_models.errors import InputError
 from .estimators.base import Estimator
 from .settings import device_from, from_json, settings_of, to_json
 from .tables.folders import replacing, verify
 from .tables.schema import Schema
 
-FORMAT = 1
+FORMAT = 2
 DAMAGE = (
     ArithmeticError,
     AttributeError,
@@ -32,7 +32,7 @@ DAMAGE = (
     ValueError,
     safetensors.SafetensorError,
 )
-ALWAYS = ("seed_", "offset_", "calibration_")
+ALWAYS = ("seed_", "offset_", "calibration_", "remoteness_calibrated_")
 ESTIMATORS = (
     "Autoencoder",
     "BayesianGaussianMixture",
@@ -59,10 +59,12 @@ def save(estimator: Estimator, path: str | PathLike[str]) -> None:
     state = _pair(estimator).state_dict()
     tensors = {key: tensor.cpu().contiguous().clone() for key, tensor in state.items()}
     with replacing(path, "model") as folder:
-        (folder / "model.json").write_text(json.dumps(record, indent=1, allow_nan=False))
+        text = json.dumps(record, indent=1, allow_nan=False)
+        (folder / "model.json").write_text(text, encoding="utf-8")
         (folder / "weights.safetensors").write_bytes(safetensors.torch.save(tensors))
 
 
+@default_settings()
 def load(path: str | PathLike[str], device: str = "cpu", **own_parts: Any) -> Any:
     """Open a saved model. Parts that you wrote are passed again: `load(path, guide=MyGuide)`."""
     verify(path, "model")
@@ -70,10 +72,12 @@ def load(path: str | PathLike[str], device: str = "cpu", **own_parts: Any) -> An
     folder = Path(path).expanduser()
     try:
         record = json.loads((folder / "model.json").read_bytes())
+        if record["format"] == 1:
+            record = _from_format_1(record)
         if record["format"] != FORMAT:
             raise InputError(
-                f"{path} is in format {record['format']}, and this statenc reads format {FORMAT}; "
-                "upgrade statenc."
+                f"{path} is in format {record['format']}, and this statenc reads format {FORMAT} "
+                "and earlier ones; upgrade statenc."
             )
         estimator = _estimator(record, {"device": device, **own_parts})
         weights = safetensors.torch.load_file(folder / "weights.safetensors")
@@ -87,6 +91,13 @@ def load(path: str | PathLike[str], device: str = "cpu", **own_parts: Any) -> An
     except DAMAGE as error:
         raise InputError(f"The files in {path} do not describe one model; fit it again.") from error
     return estimator
+
+
+def _from_format_1(record: dict[str, Any]) -> dict[str, Any]:
+    """Its calibrations hold anomaly scores with a term for remoteness, which must then stay."""
+    calibrated = record["fitted"]["calibration_"] is not None
+    fitted = record["fitted"] | {"remoteness_calibrated_": calibrated}
+    return record | {"format": 2, "fitted": fitted}
 
 
 class _Allowance(TorchFunctionMode):
@@ -108,17 +119,24 @@ def _pair(estimator: Estimator) -> nn.Module:
     return nn.ModuleDict({"model": estimator.model_, "guide": estimator.guide_})
 
 
+def _own_names(value: Any) -> list[str]:
+    """The user's own parts in a saved setting, which may be a pair of them."""
+    if isinstance(value, dict):
+        return [value["own"]] if "own" in value else _own_names(list(value.values()))
+    return [name for item in value for name in _own_names(item)] if isinstance(value, list) else []
+
+
 def _estimator(record: dict[str, Any], given: dict[str, Any]) -> Estimator:
     schema = Schema.from_json(record["schema"])
     settings = {}
     for key, value in record["settings"].items():
         if value == {"schema": True}:
             settings[key] = schema
-        elif not (isinstance(value, dict) and "own" in value):
+        elif not (own := _own_names(value)):
             settings[key] = from_json(value)
         elif key not in given:
             raise InputError(
-                f"This model was fitted with your own {key}, {value['own']}; "
+                f"This model was fitted with your own {key}, {' and '.join(own)}; "
                 f"open it with statenc.load(path, {key}=...)."
             )
     name = ESTIMATORS[ESTIMATORS.index(record["estimator"])]

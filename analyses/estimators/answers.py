@@ -1,6 +1,7 @@
 """What a fitted model says of a table: filled blanks, strange rows, and new rows."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from copy import copy
 from os import PathLike
 from typing import Any, Self
 
@@ -24,16 +25,22 @@ from ..tables.rules import FEW_LEVELS
 from ..tables.samples import in_memory
 from ..tables.sources import as_source
 from ..tables.write import check_file, write_blocks
+from .anomalies import without
 from .base import Estimator, like
 from .streaming import by_blocks
 
 BROKEN = 1e4  # added for a cell that breaks a constant or a dependence, or holds a new category
+MOST_LEFT_OUT = 100  # columns; among more, one cell hardly moves its row's code
+PULLING = 4.5  # a cell's surprise at 3 standard deviations, where it begins to pull the code
 
 
 class Answers(Estimator):
     """The defaults here read one code for each row. A density averages over its posterior."""
 
     calibration_: np.ndarray | None = None  # the sorted anomaly scores of ordinary rows
+    remoteness_calibrated_ = (
+        False  # whether they came from format 1, whose scores had one more term
+    )
 
     def _best_cells(self, batch: Batch) -> Tensor:
         return self._decode(self._codes(batch))
@@ -43,14 +50,34 @@ class Answers(Estimator):
             "An autoencoder has no distribution to draw blanks from; use a VAE or a mixture."
         )
 
+    def _own_completions(self, batch: Batch, draws: int) -> Tensor:
+        """`_drawn_cells`, with draws that follow from each row's content alone."""
+        raise NotImplementedError
+
     def _cell_surprise(self, batch: Batch) -> Tensor:
-        cells = self.model_.decoder(self._codes(batch), batch.mask)
+        return self._surprise_without(batch, self.schema_.beyond_fences(batch))
+
+    def _surprise_without(self, batch: Batch, hidden: Tensor) -> Tensor:
+        """Each cell's surprise at the code of the cells that are not `hidden`."""
+        codes = self._codes(without(batch, hidden) if hidden.any() else batch)
+        cells = self.model_.decoder.at_codes(codes, batch.mask)
         return cells.like(batch.values).surprise(batch.values)
+
+    def _cell_blame(self, batch: Batch) -> Tensor:
+        """In a strange row, each cell is judged at the code of the others."""
+        surprise = self._cell_surprise(batch)
+        strange, columns = ~(surprise.amax(1) < PULLING), surprise.shape[1]
+        if columns <= MOST_LEFT_OUT and strange.any():
+            rows = batch.take(strange)
+            gross = self.schema_.beyond_fences(rows)
+            for j, cell in enumerate(torch.eye(columns).to(strange)):
+                surprise[strange, j] = self._surprise_without(rows, gross | cell)[:, j]
+        return surprise
 
     def _surprise(self, frame: pd.DataFrame, evidence: Any) -> np.ndarray:
         batch = self.to_batch(frame)
         total = self._per_row(self._cell_surprise, batch).sum(1).double()
-        return (total / batch.observed.double().mean(1)).nan_to_num().numpy()
+        return (total / batch.observed.double().mean(1)).where(batch.observed.any(1), 0).numpy()
 
     @by_blocks
     def _hidden_errors(self, X: Any) -> np.ndarray:
@@ -103,6 +130,10 @@ class Answers(Estimator):
         frame = solve_dependences(self.schema_, as_frame(X))
         batch = self.to_batch(frame)
         chosen = ~batch.observed.all(1)
+        # Where the fit left gross cells out, they say nothing of their row's blanks either.
+        if self.schema_.gross.any():
+            gross = self.schema_.beyond_fences(batch) & torch.tensor(self.schema_.gross > 0)
+            batch = without(batch, gross)
         filled = batch.values[:, None].repeat(1, whole(1 if draws is None else draws, "draws"), 1)
         if chosen.any() and draws is None:
             filled[chosen, 0] = self._per_row(self._best_cells, batch.take(chosen))
@@ -154,7 +185,12 @@ class Answers(Estimator):
         For a number that is half its squared z-score given the rest of the row. A blank gets NaN.
         """
         frame, batch = as_frame(X), self.to_batch(X)
-        cells = self._per_row(self._cell_surprise, batch).masked_fill(~batch.observed, torch.nan)
+        cells = self._per_row(self._cell_blame, batch).nan_to_num(torch.inf, torch.inf)
+        gross = self.schema_.beyond_fences(batch)
+        if (rows := gross.any(1)).any():  # beside a gross cell, all the others would look wrong
+            others = self._per_row(self._cell_blame, without(batch, gross).take(rows))
+            cells[rows] = cells[rows].where(gross[rows], others)
+        cells = cells.masked_fill(~batch.observed, torch.nan)
         table = pd.DataFrame(cells.double().numpy(), frame.index, list(self.schema_.fitted))
         for name, penalty in self._penalties(frame).items():
             table[name] = np.where(penalty, penalty, table.get(name, 0.0))
@@ -166,7 +202,10 @@ class Answers(Estimator):
     def calibrate(self, X: Any) -> Self:
         """Remember how ordinary rows score, for `tail_probability`. They must be held out."""
         check_is_fitted(self)
-        self.calibration_ = np.sort(np.asarray(self.anomaly_score(in_memory(X, self.seed_))))
+        uncalibrated = copy(self)
+        uncalibrated.calibration_ = None
+        scores = uncalibrated.anomaly_score(in_memory(X, self.seed_))
+        self.calibration_, self.remoteness_calibrated_ = np.sort(np.asarray(scores)), False
         return self
 
     @by_blocks

@@ -8,20 +8,27 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from ...inference.conditionals import best_cells, cell_gains, drawn_cells
+from ...inference.conditionals import (
+    PARTICLES,
+    best_cells,
+    cell_gains,
+    drawn_cells,
+    estimated_evidence,
+    own_completions,
+)
 from ...inference.log_weights import Readings, measure
 from ...inference.psis import FEWEST_DRAWS
 from ...ppl_models.data import Batch
 from ...ppl_models.decoders import Decoder
 from ...ppl_models.errors import InputError, whole
 from ..tables.frames import as_frame
-from .answers import Answers
+from .anomalies import blame, without
+from .answers import MOST_LEFT_OUT, Answers
 from .base import like
 from .streaming import by_blocks
 
-COMPLETIONS = 16
+COMPLETIONS, COMPLETION_DRAWS = 16, 200  # of a row with blanks, and of z for each of those
 SUSPECTS = 8  # of a row's cells are left out in earnest, where that takes many draws
-MOST_LEFT_OUT = 100  # columns; among more, one cell hardly moves its row's posterior
 
 
 class DensityEstimator(Answers):
@@ -33,9 +40,12 @@ class DensityEstimator(Answers):
         """log p(x) of each scaled row."""
         raise NotImplementedError
 
-    def _rough_evidence(self, batch: Batch) -> Tensor:
-        """The same, where many are to be averaged."""
-        return self._log_evidence(batch)
+    def _evidence_for(self, owners: Batch, rows: Batch, draws: int = PARTICLES) -> Tensor:
+        """The same, for rows that were made from their `owners`."""
+        if self.exact:
+            return self._log_evidence(rows)
+        guide = self._guide_for(rows)
+        return estimated_evidence(self.model_, guide, rows, owners, draws, self.seed_)
 
     def _elbo(self, batch: Batch) -> Tensor:
         return self._log_evidence(batch)  # the Bayes encoder leaves no gap
@@ -46,10 +56,16 @@ class DensityEstimator(Answers):
     def _drawn_cells(self, batch: Batch, draws: int) -> Tensor:
         return drawn_cells(self.model_, self._guide_for(batch), batch, draws)
 
+    def _own_completions(self, batch: Batch, draws: int) -> Tensor:
+        return own_completions(self.model_, self._guide_for(batch), batch, draws, self.seed_)
+
     def _cell_surprise(self, batch: Batch) -> Tensor:
         if batch.values.shape[1] > MOST_LEFT_OUT and isinstance(self.model_.decoder, Decoder):
             return super()._cell_surprise(batch)
-        observed, actual = batch.observed, self._log_evidence(batch)
+        return blame(batch, self._single_gains, self._joint_gain)
+
+    def _single_gains(self, batch: Batch) -> Tensor:
+        observed, actual = batch.observed, self._evidence_for(batch, batch)
         columns = torch.arange(observed.shape[1], device=observed.device)
         gains, turns = torch.zeros_like(observed).to(actual), columns.expand_as(observed)
         if not self.exact and len(columns) > SUSPECTS:
@@ -59,31 +75,44 @@ class DensityEstimator(Answers):
         rows = torch.arange(batch.n_rows, device=observed.device)
         for group in turns.T.split(max(1, self._chunk_rows // batch.n_rows)):
             copies, cell = batch.take(rows.repeat(len(group))), columns == group.reshape(-1, 1)
-            guess = self._best_cells(Batch(copies.values * ~cell, copies.observed & ~cell))
-            mended = Batch(guess.where(cell & copies.observed, copies.values), copies.mask)
-            gains[rows, group] = self._log_evidence(mended).view(group.shape) - actual
+            gains[rows, group] = self._mended_evidence(copies, cell).view(group.shape) - actual
         return gains.relu()
 
+    def _joint_gain(self, batch: Batch, cells: Tensor) -> Tensor:
+        return self._mended_evidence(batch, cells) - self._evidence_for(batch, batch)
+
+    def _mended_evidence(self, batch: Batch, cells: Tensor) -> Tensor:
+        """log p(x), with the expected values in these cells."""
+        guess = self._best_cells(without(batch, cells))
+        mended = Batch(guess.where(cells & batch.observed, batch.values), batch.mask)
+        return self._evidence_for(batch, mended)
+
+    def _cell_blame(self, batch: Batch) -> Tensor:
+        return self._cell_surprise(batch)
+
     def _surprise(self, frame: pd.DataFrame, evidence: Any) -> np.ndarray:
-        """A row with blanks gets the mean over its completions, which are rows like any other."""
+        """−log p(x), which for a row with blanks is the mean over its completions."""
         batch = self.to_batch(frame)
         scores = np.asarray(self.score_samples(frame) if evidence is None else evidence)
         scores = self._remoteness(batch.values) - scores
-        partial = (~batch.observed.all(1)).nonzero()[:, 0]
-        for rows in partial.split(self._chunk_rows) if len(partial) else []:
-            cells = self._completions(batch.take(rows), COMPLETIONS, self.seed_).flatten(0, 1)
-            found = self._per_row(self._rough_evidence, Batch(cells)).numpy()
-            found = found + self.schema_.log_jacobian(self.schema_.decode(cells))
-            scores[rows.numpy()] = (
-                (self._remoteness(cells) - found).reshape(-1, COMPLETIONS).mean(1)
-            )
+        if (partial := ~batch.observed.all(1)).any():
+            size = max(1, self._chunk_rows // COMPLETIONS)
+            found = self._per_row(self._completed_surprise, batch.take(partial), size)
+            scores[partial.numpy()] = found.numpy()
         return scores
 
-    def _remoteness(self, cells: Tensor) -> np.ndarray:
-        """Σ z² over the standardised numbers, beyond its usual value.
+    def _completed_surprise(self, batch: Batch) -> Tensor:
+        cells = self._own_completions(batch, COMPLETIONS).flatten(0, 1)
+        owners = batch.take(torch.arange(batch.n_rows).repeat_interleave(COMPLETIONS))
+        evidence = self._evidence_for(owners, Batch(cells), COMPLETION_DRAWS).numpy(force=True)
+        evidence = evidence + self.schema_.log_jacobian(self.schema_.decode(cells))
+        scores = self._remoteness(cells.cpu()) - evidence
+        return torch.from_numpy(scores.reshape(-1, COMPLETIONS).mean(1)).to(cells.device)
 
-        A density alone is lenient with a row that is extreme in a direction that the data follow.
-        """
+    def _remoteness(self, cells: Tensor) -> np.ndarray:
+        """The excess of Σ z² over its usual value, if the calibrated scores hold that term."""
+        if self.calibration_ is None or not self.remoteness_calibrated_:
+            return np.zeros(len(cells))
         standard = self.schema_.image_shape is None and getattr(self, "scale", True)
         numbers = [standard and feature.kind == "continuous" for feature in self.schema_.features]
         return (cells[:, numbers].double().square() - 1).sum(1).relu().numpy()

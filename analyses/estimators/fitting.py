@@ -8,7 +8,6 @@ from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import torch
 
 from ...inference.datasets import Dataset
 from ...inference.isolation import isolated
@@ -23,6 +22,7 @@ from ..tables.frames import as_frame
 from ..tables.scan import scan
 from ..tables.sources import Source, as_source
 from ..tables.spool import Spool
+from .training_data import training_rows
 from .weights import row_weights, warn_of_survey_weights
 
 if TYPE_CHECKING:
@@ -132,10 +132,10 @@ class Fitting:
         weights = row_weights(sample_weight, len(frame), estimator.weight_type)
         if weights is not None:
             frame, weights = frame[weights > 0], weights[weights > 0]
-        estimator.schema_ = schema = estimator._infer_schema(frame, weights)
-        estimator.offset_ = float(np.average(schema.log_jacobian(frame), weights=weights))
-        rows = schema.encode(frame)
-        rows = rows._replace(weights=None if weights is None else torch.from_numpy(weights))
+        schema = estimator._infer_schema(frame, weights)
+        labelled = getattr(estimator, "labels_init", None) is not None  # one label for each row
+        rows, offset, estimator.schema_ = training_rows(schema, frame, weights, keep_rows=labelled)
+        estimator.offset_ = offset / float(rows.counts.sum())
         if weights is not None and estimator.weight_type == "auto":
             warn_of_survey_weights(rows)
         self._agree_on(rows)
@@ -151,15 +151,17 @@ class Fitting:
         shape, seed = (n // team.size, len(schema.features)), mixed(estimator.seed_, team.rank)
         spool = self.stack.enter_context(Spool(*shape, estimator._dtype, seed))
 
-        def encode() -> tuple[float, bool, int]:
-            offset = 0.0
+        def encode() -> tuple[int, float, bool, int]:
+            kept, offset = 0, 0.0
             for block in source.share(team, "Encoding"):
-                offset += float(schema.log_jacobian(block).sum())
-                spool.append(schema.encode(block))
-            return offset, spool.blanks, spool.digest
+                rows = training_rows(schema, block, whole=False)
+                kept, offset = kept + rows.batch.n_rows, offset + rows.log_jacobian
+                spool.append(rows.batch)
+            return kept, offset, spool.blanks, spool.digest
 
-        offsets, blanks, digests = zip(*team.each(encode), strict=True)
-        estimator.offset_, sample = sum(offsets) / n, schema.encode(found.sample)
+        sizes, offsets, blanks, digests = zip(*team.each(encode), strict=True)
+        n, sample = sum(sizes), training_rows(schema, found.sample, whole=False).batch
+        estimator.offset_ = sum(offsets) / n
         self._agree_on(sample, *digests)
 
         def read(part: int) -> Batch:

@@ -1,7 +1,9 @@
 """Answers for a count matrix. A decoder speaks of rows of size 1; these bring in each row's own."""
 
+import torch
 from torch import Tensor
 
+from ...inference.noise import row_seeds
 from ...ppl_models.data import Batch
 from ...ppl_models.decoders import Decoder
 from ...ppl_models.sizes import Sizes, drawing_at
@@ -35,6 +37,15 @@ class SizedAnswers(Answers):
         # A network draws (rows, draws) at once, and a mixture (components, rows).
         with drawing_at(size[:, None] if isinstance(self.model_.decoder, Decoder) else size):
             return super()._drawn_cells(batch, draws)
+
+    def _own_completions(self, batch: Batch, draws: int) -> Tensor:
+        if self._sizes is None or isinstance(self.model_.decoder, Decoder):
+            return super()._own_completions(batch, draws)
+        # A mixture draws each row's counts at its own size, so rows can share no draws.
+        rows = zip(batch.chunks(1), row_seeds(batch, self.seed_), strict=True)
+        return torch.cat([self._completions(row, draws, seed) for row, seed in rows]).to(
+            batch.values
+        )
 
     def _cell_surprise(self, batch: Batch) -> Tensor:
         if self._sizes is None or not isinstance(self.model_.decoder, Decoder):

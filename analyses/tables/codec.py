@@ -8,10 +8,11 @@ import pandas as pd
 from ...inference.isolation import sharing_out, side_by_side
 from ...ppl_models.errors import InputError
 from .cells import is_numeric
-from .columns import UNSEEN, Column
+from .columns import UNSEEN, Column, Name
 from .frames import dtypes_of
 from .number_types import check_cells
 
+Numbers = dict[Name, np.ndarray]  # by column
 CELLS_PER_CHUNK = 2**16  # so that each chunk is worked on in the cache
 
 
@@ -32,6 +33,13 @@ class Codec:
         )
         self.plain = not self.coded.any() and not (types == "date").any()
         self.log_scales = np.where(self.discrete, 0.0, np.log(self.scales))
+
+    def scaled(self, limits: list[tuple[float, ...]]) -> np.ndarray:
+        """Each column's lower and upper limit as model values, (2, columns); infinite if none."""
+        numbers = np.array([pair or (-np.inf, np.inf) for pair in limits]).T
+        with np.errstate(divide="ignore", over="ignore"):
+            numbers[:, self.logged] = np.log(numbers[:, self.logged].clip(0))
+            return (numbers - self.centres) / self.scales
 
     def numbers(self, frame: pd.DataFrame) -> np.ndarray:
         """The cells of the fitted columns as numbers; a plain array comes back uncopied."""
@@ -76,8 +84,13 @@ class Codec:
             total += unseen_cost * self.unseen(numbers).sum(1)
         return total
 
-    def decode(self, values: np.ndarray, rounded: bool, restored: list[Column]) -> pd.DataFrame:
-        """A table of the `restored` columns: the fitted ones, and those that follow from them."""
+    def decode(
+        self, values: np.ndarray, rounded: bool, restored: list[Column], known: Numbers
+    ) -> pd.DataFrame:
+        """A table of the `restored` columns: the fitted ones, and those that follow from them.
+
+        A relation holds among the made-up numbers and the `known` ones, which are NaN elsewhere.
+        """
         numbers = values * self.scales + self.centres
         if self.images:
             pixel = self.columns[0]
@@ -87,12 +100,20 @@ class Codec:
         found = {
             c.name: _recorded(c, x, rounded) for c, x in zip(self.columns, numbers.T, strict=True)
         }
+        by_name = {column.name: column for column in self.columns}
+        for name in known.keys() & found.keys():
+            found[name] = np.where(np.isnan(known[name]), found[name], known[name])
+        for column in restored:
+            if column.terms:
+                _keep_total(column, by_name, found, known, rounded)
         for column in restored:
             if column.aside:
-                start = np.full(len(values), np.nan if column.aside == "empty" else column.centre)
-                total = sum((slope * found[name] for name, slope in column.terms), start)
+                total = np.full(len(values), np.nan if column.aside == "empty" else column.centre)
+                if column.terms:
+                    total, within = _total(column, found)
+                    total = np.where(np.abs(total - within) <= column.slack, within, total)
                 exact = rounded and column.decimals is not None
-                found[column.name] = total.round(column.decimals or 0) if exact else total
+                found[column.name] = total.round(column.decimals or 0) + 0.0 if exact else total
         return pd.DataFrame({c.name: c.to_cells(found[c.name], rounded) for c in restored})
 
     def _encode(self, numbers: np.ndarray, out: np.ndarray) -> np.ndarray | None:
@@ -138,6 +159,31 @@ class Codec:
             )
 
 
+def _total(column: Column, found: Numbers) -> tuple[np.ndarray, np.ndarray]:
+    """What a dependent column's terms add up to, and the nearest numbers within its bounds."""
+    total = np.asarray(column.centre + sum(slope * found[name] for name, slope in column.terms))
+    return total, _bounded(column, total)
+
+
+def _keep_total(
+    column: Column, by_name: dict[Name, Column], found: Numbers, known: Numbers, rounded: bool
+) -> None:
+    """Move the made-up terms in `found` until their total is the known one, or within bounds."""
+    total, wanted = _total(column, found)
+    unknown = np.full(len(total), np.nan)
+    given = known.get(column.name, unknown)
+    wanted = np.where(np.isnan(given), wanted, given)
+    free = np.array([np.isnan(known.get(name, unknown)) for name, _ in column.terms])
+    # First each term takes an equal part. Then any takes what bounds and rounding have left over.
+    for parts in (free[::-1].cumsum(0)[::-1].clip(1), np.ones(len(free))):
+        for (name, slope), movable, part in zip(column.terms, free, parts, strict=True):
+            moving, term = movable & (np.abs(wanted - total) > column.slack), by_name[name]
+            if moving.any():
+                moved = _recorded(term, found[name] + (wanted - total) / part / slope, rounded)
+                found[name] = np.where(moving, _bounded(term, moved), found[name])
+                total, _ = _total(column, found)
+
+
 def _recorded(column: Column, numbers: np.ndarray, rounded: bool) -> np.ndarray:
     """The nearest numbers that the column can hold; if `rounded`, that it could have recorded."""
     if column.type == "binary" and not column.coded:
@@ -149,4 +195,8 @@ def _recorded(column: Column, numbers: np.ndarray, rounded: bool) -> np.ndarray:
         numbers = column.origin + ((numbers - column.origin) / column.step).round() * column.step
     if column.decimals is not None:
         numbers = numbers.round(column.decimals) + 0.0  # adding 0 turns −0 into 0
+    return _bounded(column, numbers)
+
+
+def _bounded(column: Column, numbers: np.ndarray) -> np.ndarray:
     return numbers.clip(min(column.bounds), max(column.bounds)) if column.bounds else numbers

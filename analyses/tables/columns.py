@@ -47,6 +47,8 @@ class Column:
     mark: str = field(default="", compare=False)  # the decimal mark that their text showed, if any
     na_values: tuple[str, ...] = field(default=(), compare=False)  # the user's marks of a blank
     bounds: tuple[float, ...] = ()  # the range that simulated numbers are clipped to, if any
+    fences: tuple[float, ...] = field(default=(), compare=False)  # a number beyond them is gross
+    gross: int = 0  # training cells that were beyond them, and so had no say in this record
     levels: tuple[Any, ...] = ()
     blanks: int = 0
     aside: str = ""  # why the column is not fitted
@@ -66,6 +68,12 @@ class Column:
     @property
     def timed(self) -> bool:
         return self.dtype.startswith(("datetime", "timedelta"))
+
+    def without_gross(self, numbers: np.ndarray) -> np.ndarray:
+        """The training numbers, with NaN for the gross ones."""
+        if not self.gross:
+            return numbers
+        return np.where((numbers < self.fences[0]) | (numbers > self.fences[1]), np.nan, numbers)
 
     def to_numbers(self, cells: pd.Series) -> np.ndarray:
         """The cells as floats, with NaN for blanks; not yet logged or scaled."""

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from .columns import Column
+from .columns import Column, Name
 
 ROWS_PER_COLUMN = 5  # with fewer, dependence may be an accident of the sample
 MAX_COLUMNS = 2000  # the search takes the cube of this
@@ -14,7 +14,23 @@ _NULL = 1e-11  # an eigenvalue of the correlations that is worth a closer look
 
 
 def dependent_columns(columns: list[Column], numbers: list[np.ndarray]) -> Iterator[Column]:
-    """Those of the columns that the rest determine, set aside with their formulas."""
+    """Those of the columns that the rest determine, set aside with their formulas.
+
+    Relations that hold in every row come first, and then those that only gross cells break.
+    """
+    exact = list(_dependent(columns, numbers, set()))
+    yield from exact
+    if any(column.gross for column in columns):
+        aside = {column.name for column in exact}
+        left = [j for j, column in enumerate(columns) if column.name not in aside]
+        ordinary = [columns[j].without_gross(numbers[j]) for j in left]
+        terms = {name for column in exact for name, _ in column.terms}
+        yield from _dependent([columns[j] for j in left], ordinary, terms)
+
+
+def _dependent(
+    columns: list[Column], numbers: list[np.ndarray], needed_terms: set[Name]
+) -> Iterator[Column]:
     if not 2 <= len(columns) <= MAX_COLUMNS:
         return
     rows = np.flatnonzero(np.logical_and.reduce([~np.isnan(cells) for cells in numbers]))
@@ -27,10 +43,11 @@ def dependent_columns(columns: list[Column], numbers: list[np.ndarray]) -> Itera
     if len(table) < needed:
         full = [j for j, column in enumerate(columns) if not column.blanks]
         if len(full) < len(columns):
-            yield from dependent_columns([columns[j] for j in full], [numbers[j] for j in full])
+            complete = [columns[j] for j in full], [numbers[j] for j in full]
+            yield from _dependent(*complete, needed_terms)
         return
     standard, centres, spreads = _standardised(table)
-    targets = _targets(_null_space(standard))
+    targets = _targets(_null_space(standard), [c.name not in needed_terms for c in columns])
     sources = np.setdiff1d(np.arange(len(columns)), targets)
     solutions = np.linalg.lstsq(standard[:, sources], standard[:, targets])[0].T
     precision = np.array([5e-7 if c.dtype.lower() == "float32" else 1e-11 for c in columns])
@@ -69,14 +86,16 @@ def _null_space(standard: np.ndarray) -> np.ndarray:
     return np.asarray(vectors[:, eigenvalues < _NULL])
 
 
-def _targets(null: np.ndarray) -> list[int]:
+def _targets(null: np.ndarray, eligible: list[bool]) -> list[int]:
     """For each relation, the column that weighs most in it: a total rather than its parts.
 
     The choice depends on neither units nor order, except that of two copies the later one goes.
     """
     targets = []
     for _ in range(null.shape[1]):
-        weight = np.square(null).sum(1)
+        weight = np.square(null).sum(1) * eligible
+        if weight.max() < _NULL:
+            break
         targets.append(int(np.flatnonzero(weight > (1 - 1e-6) * weight.max())[-1]))
         pivot = null[targets[-1]]
         null = null - np.outer(null @ pivot, pivot) / (pivot @ pivot)

@@ -1,9 +1,13 @@
 """Writing a model's values into the blanks of the user's own table."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from torch import Tensor
 
+from .cells import category_key
+from .columns import Column
 from .schema import Schema
 
 
@@ -14,8 +18,9 @@ def fill_blanks(
 
     With `retype`, every column takes its dtype from the training table.
     """
-    aligned, rounded = schema.align(frame), schema.decode(values, rounded=True)
-    exact = rounded if drawn else schema.decode(schema.bounded(values))
+    aligned = schema.align(frame)
+    rounded = schema.decode(values, rounded=True, known=aligned)
+    exact = rounded if drawn else schema.decode(schema.bounded(values), known=aligned)
     filled = frame.copy()
     for column in schema.columns:
         if column.name not in rounded or column.name not in aligned:
@@ -28,16 +33,18 @@ def fill_blanks(
             if column.mark == "," and cells.dtype.kind == "O" and not retype:
                 new = new.map(lambda x: np.format_float_positional(x, trim="0").replace(".", ","))
             place = aligned.columns.get_loc(column.name)
-            filled.isetitem(place, _merged(cells, new, blank, new.dtype if retype else cells.dtype))
+            dtype = new.dtype if retype else cells.dtype
+            filled.isetitem(place, _merged(column, cells, new, blank, dtype))
     return filled
 
 
-def _merged(cells: pd.Series, new: pd.Series, blank: np.ndarray, dtype: object) -> pd.Series:
+def _merged(
+    column: Column, cells: pd.Series, new: pd.Series, blank: np.ndarray, dtype: object
+) -> pd.Series:
     if blank.all() and str(dtype) in ("float64", "object"):  # an empty column has no type yet
         return new
     if isinstance(dtype, pd.CategoricalDtype):
-        extra = pd.Index(new[blank].dropna().unique().tolist()).difference(dtype.categories)
-        dtype = pd.CategoricalDtype(dtype.categories.append(extra), dtype.ordered)
+        dtype = _with_levels(dtype, new[blank].dropna().unique().tolist(), column)
     if cells.dtype.kind == new.dtype.kind == "f":
         return cells.mask(blank, new.to_numpy(float, na_value=np.nan).astype(cells.dtype.type))
     merged = cells.astype(object).mask(blank, new.astype(object).to_numpy())
@@ -47,6 +54,21 @@ def _merged(cells: pd.Series, new: pd.Series, blank: np.ndarray, dtype: object) 
         return merged.infer_objects()
     changed = pd.api.types.is_integer_dtype(dtype) and (typed != merged).any()
     return merged.infer_objects() if changed else typed
+
+
+def _with_levels(dtype: pd.CategoricalDtype, new: list[Any], column: Column) -> pd.CategoricalDtype:
+    """The dtype with room for `new` cells. An ordered one gets each absent level in its place."""
+    extra = pd.Index(new).difference(dtype.categories)
+    if not dtype.ordered or extra.empty:
+        return pd.CategoricalDtype(dtype.categories.append(extra), dtype.ordered)
+    levels = list(dtype.categories)
+    scale = column.levels or sorted(x for x in [*levels, *extra] if not isinstance(x, str))
+    rank = {category_key(level): place for place, level in enumerate(scale)}
+    for level in extra:
+        own = rank.get(category_key(level), len(rank))
+        higher = (j for j, other in enumerate(levels) if rank.get(category_key(other), -1) > own)
+        levels.insert(next(higher, len(levels)), level)
+    return pd.CategoricalDtype(levels, ordered=True)
 
 
 def solve_dependences(schema: Schema, frame: pd.DataFrame) -> pd.DataFrame:
@@ -68,7 +90,8 @@ def solve_dependences(schema: Schema, frame: pd.DataFrame) -> pd.DataFrame:
                 cells, new = aligned[term.name], pd.Series(numbers, frame.index)
                 frame = frame.copy()
                 frame.isetitem(
-                    aligned.columns.get_loc(term.name), _merged(cells, new, blank, cells.dtype)
+                    aligned.columns.get_loc(term.name),
+                    _merged(term, cells, new, blank, cells.dtype),
                 )
                 aligned = schema.align(frame)
     return frame

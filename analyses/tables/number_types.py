@@ -1,7 +1,6 @@
 """The typing of numbers. They are continuous unless there is a clear reason."""
 
 import math
-import re
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 
@@ -9,12 +8,12 @@ import numpy as np
 
 from ...ppl_models.errors import InputError
 from .columns import Column, Name
+from .gross import fences, is_code
 from .steps import EPS, decimal_places, recording_grid
 
 ENOUGH_ROWS = 20  # to tell a flag from a measurement that happened to take two values
 MANY_COLUMNS = 20
 FEW_VALUES, PILE = 12, 3  # a scale has so few values, or so many rows at its very end
-_SENTINEL = re.compile(r"-?9{2,}(\.9+)?|-[1-9]0{2,}|-?(888+|3276[78])")
 _LARGEST = 1e300
 
 # What each type asks of its cells, in words and as a test.
@@ -62,6 +61,10 @@ class Tally:
     def decimals(self) -> int | None:
         return decimal_places(self.values)
 
+    def within(self, low: float, high: float) -> "Tally":
+        kept = (low <= self.values) & (self.values <= high)
+        return Tally(self.values[kept], self.counts[kept])
+
     def grid(self) -> tuple[float, float]:
         return recording_grid(self.values, self.counts)
 
@@ -99,6 +102,8 @@ def default_types(tallies: dict[Name, Tally]) -> dict[Name, str]:
     measurements = graded >= max(MANY_COLUMNS, 0.75 * len(tallies))
 
     def is_flag(tally: Tally) -> bool:
+        if 2 < len(tally.values) <= FEW_VALUES and np.abs(tally.values).max() <= _LARGEST:
+            tally = tally.within(*fences(tally.values, tally.counts))
         # Among many measurements, two values with one of them rare is a dim pixel, not a flag.
         rare = tally.exceptions < min(ENOUGH_ROWS, 0.1 * tally.rows)
         return len(tally.values) == 2 and tally.rows >= ENOUGH_ROWS and not (measurements and rare)
@@ -108,9 +113,10 @@ def default_types(tallies: dict[Name, Tally]) -> dict[Name, str]:
 
 def number_column(column: Column, tally: Tally, scale: bool) -> Column:
     """Fill in a typed column's centre, scale and grid, or set it aside if it is constant."""
-    values = tally.values
-    check_cells(column.name, column.type, values)
-    low, high = float(values[0]), float(values[-1])
+    check_cells(column.name, column.type, tally.values)
+    if column.type != "proportion":
+        column, tally = _fenced(column, tally)
+    low, high = float(tally.values[0]), float(tally.values[-1])
     if high - low <= 4 * EPS * abs(high):
         slack = 1e-12 * abs(high) if column.timed else 1e-7 * abs(high) * (not tally.whole)
         return replace(column, aside="constant", centre=low, slack=slack)
@@ -122,7 +128,8 @@ def number_column(column: Column, tally: Tally, scale: bool) -> Column:
     (step, origin), decimals = tally.grid(), tally.decimals
     if decimals is not None and abs(round(step, decimals) - step) < 0.01 * step:
         step = round(step, decimals)
-    column = replace(column, step=step, origin=origin, decimals=decimals, note=_sentinel(tally))
+    note = column.note or _sentinel(tally)
+    column = replace(column, step=step, origin=origin, decimals=decimals, note=note)
     if column.type == "proportion":
         return replace(column, bounds=(0.0, 1.0))
     if column.type == "continuous" and tally.rows >= ENOUGH_ROWS:
@@ -136,15 +143,36 @@ def number_column(column: Column, tally: Tally, scale: bool) -> Column:
     return replace(column, centre=centre, scale=max(sd, column.step / 2))
 
 
+def _fenced(column: Column, tally: Tally) -> tuple[Column, Tally]:
+    """The column with its fences, and the tally of the numbers between them."""
+    low, high = fences(tally.values, tally.counts)
+    if column.type == "positive":  # its logarithms are fitted, so a tiny number is far out too
+        low = max(low, math.exp(fences(np.log(tally.values), tally.counts)[0]))
+    if (low, high) != (-math.inf, math.inf):
+        column = replace(column, fences=(max(low, -_LARGEST), min(high, _LARGEST)))
+    beyond = (tally.values < low) | (tally.values > high)
+    if not beyond.any():
+        return column, tally
+    count = math.ceil(tally.counts[beyond].sum())
+    named = "" if column.timed else f", such as {tally.values[beyond][-1]:.12g}"
+    note = f"cells far from all the others are scored but not fitted ({count:,}{named})"
+    return replace(column, gross=count, note=note), tally.within(low, high)
+
+
 def _bounds(tally: Tally, decimals: int | None) -> tuple[float, ...]:
-    """Where made-up numbers must stop: at the ends of a scale, and short of 0 for an amount."""
+    """Where made-up numbers must stop: at the ends of a scale, and short of 0 for an amount.
+
+    Numbers between 0 and 1 are taken to be shares, which stop at 1.
+    """
     low, high = float(tally.values[0]), float(tally.values[-1])
     closed = (tally.counts[[0, -1]] >= PILE) | (len(tally.values) <= FEW_VALUES)
     if not closed[0]:
         low = -_LARGEST if low < 0 else low / 2
         if decimals is not None and low > 0:
             low = round(math.ceil(round(low * 10**decimals, 6)) / 10**decimals, decimals)
-    bounds = low, high if closed[1] else _LARGEST
+    if not closed[1]:
+        high = 1.0 if low >= 0 and 0.5 < high <= 1 else _LARGEST
+    bounds = low, high
     return () if bounds == (-_LARGEST, _LARGEST) else bounds
 
 
@@ -170,7 +198,7 @@ def _sentinel(tally: Tally) -> str:
         spelled = f"{values[end]:.12g}"
         gap, rest = abs(values[end] - values[neighbour]), abs(values[neighbour] - values[far])
         apart = gap > rest * (max(0.05, 3 / len(values)) if tally.counts[end] > 1 else 1)
-        if apart and _SENTINEL.fullmatch(spelled):
+        if apart and is_code(values[end]):
             return (
                 f"{spelled} (in {tally.counts[end] / tally.rows:.1%} of the cells) may mark a "
                 "blank; it is fitted as a number unless it is listed in na_values (--na)"

@@ -129,23 +129,48 @@ class Schema:
         """
         return self._codec.log_jacobian(self._fitted_part(frame), -np.log(self.n_rows + 2))
 
-    def decode(self, values: Tensor | np.ndarray, rounded: bool = False) -> pd.DataFrame:
-        """Encoded rows as a table. `rounded` writes numbers as the training rows were written."""
+    def decode(
+        self, values: Tensor | np.ndarray, rounded: bool = False, known: pd.DataFrame | None = None
+    ) -> pd.DataFrame:
+        """Encoded rows as a table. `rounded` writes numbers as the training rows were written.
+
+        Linear relations are kept with the cells of `known`, an aligned table of the same rows.
+        """
         values = torch.as_tensor(values).detach().to("cpu", torch.float64).numpy()
-        frame = self._codec.decode(values, rounded, self._restored)
+        related = {n for c in self.columns for term, _ in c.terms for n in (term, c.name)}
+        numbers = {
+            column.name: column.to_numbers(known[column.name])
+            for column in self.columns
+            if known is not None and column.name in related and column.name in known
+        }
+        frame = self._codec.decode(values, rounded, self._restored, numbers)
         if self.image_shape:
             frame.attrs["image_shape"] = self.image_shape
         return frame
 
     def bounded(self, values: Tensor) -> Tensor:
-        """Encoded rows, with each continuous cell brought within its column's bounds."""
-        limits = [
-            c.bounds if c.bounds and c.type == "continuous" else (-np.inf, np.inf)
-            for c in self._codec.columns
-        ]
-        low, high = (torch.tensor(limits, dtype=torch.float64).T - self.centres) / self.scales
+        """Encoded rows, with each cell brought within its column's bounds."""
+        low, high = torch.from_numpy(self._codec.scaled([c.bounds for c in self._codec.columns]))
         margin = 1e-12  # so that rounding on the way back cannot cross a bound
         return values.double().clamp(low + margin, high - margin)
+
+    def beyond_fences(self, rows: Batch) -> Tensor:
+        """Which cells of encoded rows lie far beyond all the ordinary training cells."""
+        low, high = self._fences.to(rows.values)
+        beyond = (rows.values < low) | (rows.values > high)
+        return beyond if rows.mask is None else beyond & rows.mask
+
+    @cached_property
+    def gross(self) -> np.ndarray:
+        """How many gross training cells each fitted column had."""
+        return np.array([column.gross for column in self._codec.columns])
+
+    def blanked(self, frame: pd.DataFrame, cells: np.ndarray) -> pd.DataFrame:
+        """The aligned frame, without these cells of its fitted columns."""
+        frame = self.align(frame).copy()
+        for j in np.flatnonzero(cells.any(0)):
+            frame[self.fitted[j]] = frame[self.fitted[j]].mask(cells[:, j])
+        return frame
 
     def to_array(self, frame: pd.DataFrame) -> np.ndarray:
         """The rows as an array; images get their shape back."""
@@ -211,6 +236,10 @@ class Schema:
         if self.image_shape:
             fitted.sort(key=lambda pixel: pixel.name)
         return Codec(fitted, images=self.image_shape is not None)
+
+    @cached_property
+    def _fences(self) -> Tensor:
+        return torch.from_numpy(self._codec.scaled([c.fences for c in self._codec.columns]))
 
     @cached_property
     def _markers(self) -> dict[Name, list[str]]:

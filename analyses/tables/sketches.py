@@ -11,10 +11,12 @@ import numpy as np
 import pandas as pd
 
 from .cells import spelled
+from .gross import MOST_VALUES, TAIL_VALUES
 from .limits import MAX_CATEGORIES
 from .number_types import Tally
 
 MOST_SPELLINGS = 4 * MAX_CATEGORIES
+_END = MOST_VALUES + TAIL_VALUES + 1
 _HASHES = 2**14  # give the number of distinct values to within about 1%
 
 
@@ -85,65 +87,77 @@ class Moments:
 
 
 class Numbers:
-    """A column's whole tally while it has at most `most` values, and then only its two ends."""
+    """A column's whole tally while it has at most `most` values, and then only its two ends.
+
+    The ends are long enough to hold any gross values, which therefore stay out of the sums.
+    """
 
     def __init__(self, most: int) -> None:
-        self.most, self.exact = most, True
+        self.most, self.end = most, min(most // 2, _END)
         self.kept = Tally(np.empty(0), np.empty(0))
+        # The rest describes the values between the ends.
         self.plain, self.logged = Moments(), Moments()
         self.origin = 0.0  # of the plain moments, so that an offset costs no digits
         self.decimals: int | None = 0
         self.distinct = Distinct()  # of whole numbers, which may be identifiers
 
+    @property
+    def exact(self) -> bool:
+        return not self.plain.rows
+
     def add(self, numbers: np.ndarray) -> None:
         self._add(Tally.of(numbers, None))
 
     def joined(self, other: "Numbers") -> "Numbers":
-        if self.exact or other.exact:
-            listed, rest = (other, self) if other.exact else (self, other)
-            rest._add(listed.kept)
-            return rest
-        self.kept = _ends(_merged(self.kept, other.kept))
-        rows, mean, sd = astuple(other.plain)
-        self.plain = self.plain.joined(rows, mean + (other.origin - self.origin), sd)
-        if self.kept.values[0] > 0:
-            self.logged = self.logged.joined(*astuple(other.logged))
-        self.decimals = _finer(self.decimals, other.decimals)
-        self.distinct.keep(other.distinct.hashes)
+        if self.exact and not other.exact:
+            return other.joined(self)
+        if not other.exact:
+            rows, mean, sd = astuple(other.plain)
+            self.plain = self.plain.joined(rows, mean + (other.origin - self.origin), sd)
+            if other.logged.rows:
+                self.logged = self.logged.joined(*astuple(other.logged))
+            self.decimals = _finer(self.decimals, other.decimals)
+            self.distinct.keep(other.distinct.hashes)
+        self._add(other.kept)
         return self
 
     def _add(self, block: Tally) -> None:
         if len(block.values) == 0:
             return
+        self.kept = both = _merged(self.kept, block)
+        if len(both.values) <= (self.most if self.exact else 2 * self.end):
+            return
+        ends, between = np.r_[: self.end, -self.end : 0], slice(self.end, -self.end)
+        self.kept = Tally(both.values[ends], both.counts[ends])
+        middle = Tally(both.values[between], both.counts[between])
         if self.exact:
-            block = self.kept = _merged(self.kept, block)
-            if len(block.values) <= self.most:
-                return
-            self.exact, self.kept, self.origin = False, _ends(block), float(block.values[0])
-        else:
-            self.kept = _ends(_merged(self.kept, _ends(block)))
-        with np.errstate(all="ignore"):  # an infinity is refused later, if it is to be fitted
-            shifted = Tally(block.values - self.origin, block.counts)
-            self.plain = self.plain.joined(block.rows, *shifted.moments(False))
-            if self.kept.values[0] > 0:
-                self.logged = self.logged.joined(block.rows, *block.moments(True))
-            if self.decimals is not None:
-                self.decimals = _finer(self.decimals, block.decimals)
+            self.origin = float(middle.values[0])
+        self.plain = self.joined_moments(middle, logged=False)
+        if middle.values[0] > 0:
+            self.logged = self.joined_moments(middle, logged=True)
+        if self.decimals is not None:
+            self.decimals = _finer(self.decimals, middle.decimals)
         if self.decimals == 0:
-            self.distinct.add(block.values)
+            self.distinct.add(middle.values)
+
+    def joined_moments(self, more: Tally, logged: bool) -> Moments:
+        """Of the values between the ends and some `more`."""
+        if logged:
+            return self.logged.joined(more.rows, *more.moments(True))
+        shifted = Tally(more.values - self.origin, more.counts)
+        return self.plain.joined(more.rows, *shifted.moments(False))
 
     def tally(self, sampled: np.ndarray) -> Tally:
         """The column's tally. A sample of its cells stands in for the values that were not kept."""
         if self.exact:
             return self.kept
         sample, ends = Tally.of(sampled, None), self.kept
-        inner = (ends.values[1] < sample.values) & (sample.values < ends.values[2])
-        middle = Tally(sample.values[inner], sample.counts[inner])
-        if not inner.any():
-            middle = Tally(ends.values[1:3].mean(keepdims=True), np.ones(1))
-        middle = Tally(middle.values, middle.counts * (self.plain.rows - ends.rows) / middle.rows)
-        both = _merged(ends, middle)
-        return Sketch(both.values, both.counts, self, sample)
+        low, high = ends.values[self.end - 1 : self.end + 1]
+        middle = sample.within(np.nextafter(low, high), np.nextafter(high, low))
+        if not len(middle.values):
+            middle = Tally(np.array([(low + high) / 2]), np.ones(1))
+        both = _merged(ends, Tally(middle.values, middle.counts * self.plain.rows / middle.rows))
+        return Sketch(both.values, both.counts, self, ends, sample)
 
 
 @dataclass(frozen=True)
@@ -151,19 +165,24 @@ class Sketch(Tally):
     """A tally whose ends, moments and decimals are exact, and whose middle is a sample."""
 
     numbers: Numbers
+    ends: Tally
     sample: Tally
 
     @property
     def whole(self) -> bool:
-        return self.numbers.decimals == 0
+        return self.decimals == 0
 
     @property
     def distinct(self) -> int:
-        return self.numbers.distinct.count
+        return self.numbers.distinct.count + self.ends.distinct
 
     @property
     def decimals(self) -> int | None:
-        return self.numbers.decimals
+        return _finer(self.numbers.decimals, self.ends.decimals)
+
+    def within(self, low: float, high: float) -> Tally:
+        kept, ends, sample = (Tally.within(t, low, high) for t in (self, self.ends, self.sample))
+        return Sketch(kept.values, kept.counts, self.numbers, ends, sample)
 
     def grid(self) -> tuple[float, float]:
         if len(self.sample.values) < 2 or self.sample.decimals != self.decimals:
@@ -171,7 +190,7 @@ class Sketch(Tally):
         return self.sample.grid()
 
     def moments(self, logged: bool) -> tuple[float, float]:
-        found = self.numbers.logged if logged else self.numbers.plain
+        found = self.numbers.joined_moments(self.ends, logged)
         return found.mean + (0.0 if logged else self.numbers.origin), found.sd
 
 
@@ -185,8 +204,3 @@ def _merged(a: Tally, b: Tally) -> Tally:
 
 def _finer(a: int | None, b: int | None) -> int | None:
     return None if a is None or b is None else max(a, b)
-
-
-def _ends(tally: Tally) -> Tally:
-    places = [0, 1, -2, -1] if len(tally.values) > 4 else slice(None)
-    return Tally(tally.values[places], tally.counts[places])

@@ -206,7 +206,7 @@ def test_a_kill_after_any_call_of_a_save_leaves_a_whole_folder(tmp_path):
         ({"hidden_": [10**9]}, "do not describe one model"),
         ({"hidden_": [3000] * 1000}, "do not describe one model"),
         ({"n_components_": 10**9}, "do not describe one model"),
-        ({"format": 2, "hidden_": [10**9]}, "is in format 2"),
+        ({"format": 3, "hidden_": [10**9]}, "is in format 3"),
     ],
 )
 def test_sizes_and_format_are_checked_before_anything_is_allocated(claim, message, tmp_path):
