@@ -17,6 +17,7 @@ from ..inference.progress import check_time, track
 from ..inference.psis import FEWEST_DRAWS
 from ..ppl_models.adapters import support_of
 from ..ppl_models.errors import FitError, InputError, whole
+from .estimators.training_data import without_outliers
 from .estimators.vae import VAE, guide_settings
 from .guide_study import COVERAGE, Bench, Study, pooled
 from .guide_verdict import Verdict, on_fitted, on_guides
@@ -93,7 +94,7 @@ def compare_guides(
         )
     named = named_guides(guides)
     train, test = in_memory(train, vae.seed_), in_memory(test, vae.seed_)
-    held = _sample(as_frame(test), vae, max_rows)
+    held = _sample(without_outliers(vae.schema_, as_frame(test)), vae, max_rows)
     batch = vae.to_batch(held).to(vae.device)
     for guide in named.values():
         vae._swapped(guide, batch)  # an unsuitable guide is refused before any is trained

@@ -33,7 +33,7 @@ class Adapted(dist.TorchDistribution):
 
     @property
     def support(self) -> Constraint:
-        return support_of(self.base_dist)
+        return _stated_support(self.base_dist) or constraints.real_vector
 
     @property
     def mean(self) -> Tensor:
@@ -89,12 +89,16 @@ def for_pyro(law: Any, role: str) -> dist.TorchDistribution:
     return law if complete else Adapted(law)
 
 
+def _stated_support(law: Distribution) -> Constraint | None:
+    try:
+        return law.support
+    except NotImplementedError:
+        return None
+
+
 def support_of(law: Distribution, unstated: Constraint = constraints.real) -> Constraint:
     """The values that a law, or each component of a mixture, can take."""
-    try:
-        support: Any = law.support or unstated
-    except NotImplementedError:
-        return unstated
+    support: Any = _stated_support(law) or unstated
     while hasattr(support, "base_constraint"):
         support = support.base_constraint
     return support

@@ -160,6 +160,7 @@ class Estimator(Guarded, TransformerMixin, BaseEstimator):
                 f"Codes must be finite, in {width} columns; these have shape {tuple(codes.shape)}."
             )
         cells = self._per_row(lambda chunk: self._decode(chunk.values), Batch(codes))
+        cells = self.schema_.bounded(cells)
         if not isinstance(X, pd.DataFrame):
             return self.schema_.to_array(self.schema_.decode(cells))
         return self.schema_.decode(cells).set_axis(X.index)

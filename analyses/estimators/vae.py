@@ -36,6 +36,7 @@ from .base import ColumnTypes, like
 from .density import DensityEstimator
 from .networks import NetworkEstimator, auto, part, start_encoders, starting_rows, trainable
 from .streaming import by_blocks
+from .training_data import training_rows
 
 ELBO_DRAWS = 64
 MEAN_DRAWS = 1000  # for a code that has no closed form
@@ -99,7 +100,8 @@ class VAE(NetworkEstimator, DensityEstimator):
         self, guide: Any, X: Any, max_epochs: int | str = "auto", seed: int | None = None
     ) -> Self:
         """A copy with the same prior and decoder, and a new `guide` fitted to them on `X`."""
-        batch = self.to_batch(X).to(self.device)
+        frame = self._unread(X).frame
+        batch = training_rows(self.schema_, frame).batch.to(self.device, self._dtype)
         other = self._swapped(guide, batch, seed)
         other.max_epochs = max_epochs
         elbo = Elbo(draws=1 if batch.values.shape[1] >= 256 else max(1, 4 // other.guide_.strata))
@@ -237,11 +239,8 @@ class VAE(NetworkEstimator, DensityEstimator):
         usual = super()._likelihoods()
         return {kind: fixed if new is FixedGaussian else new for kind, new in usual.items()}
 
-    def _rough_evidence(self, batch: Batch) -> Tensor:
-        return self._log_evidence(batch, fewer=5)
-
-    def _log_evidence(self, batch: Batch, fewer: int = 1) -> Tensor:
-        draws = max(1, whole(self.score_draws, "score_draws") // fewer)
+    def _log_evidence(self, batch: Batch) -> Tensor:
+        draws = whole(self.score_draws, "score_draws")
         terms = row_terms(self.model_, self._guide_for(batch), batch, draws, self.seed_)
         return torch.cat([log_mean_exp(part.log_weights.double()) for part in terms])
 

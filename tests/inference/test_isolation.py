@@ -2,7 +2,7 @@
 
 import copy
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 
 import numpy as np
 import pandas as pd
@@ -151,3 +151,24 @@ def test_a_users_program_keeps_its_dtype_and_finds_its_posterior(setting):
         assert found.to_arviz("mean-field", draws=2).posterior["mean"].dtype == x.numpy().dtype
     draws = found.draws["mean-field"].values["mean"][0].numpy()
     assert_allclose([draws.mean(0), draws.std(0)], [[1, 0], [20**-0.5] * 2], atol=0.07)
+
+
+def comparisons():
+    rows = table()
+    vae, mixture = (FAMILIES[name]().fit(rows) for name in ("vae", "mixture"))
+    guides = statenc.compare_guides(vae, rows, rows[:4], ["full-rank"], max_epochs=2, draws=100)
+    found = [
+        guides.table.gap,
+        guides.posteriors,
+        vae.to_arviz(rows[:3], 2).posterior.z,
+        mixture.means_,
+    ]
+    return np.concatenate([np.ravel(part) for part in found])
+
+
+def test_comparisons_under_all_of_the_callers_settings_at_once():
+    expected = comparisons()
+    with ExitStack() as stack:
+        for setting in SETTINGS.values():
+            stack.enter_context(setting())
+        assert_array_equal(comparisons(), expected)

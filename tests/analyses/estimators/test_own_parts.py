@@ -60,7 +60,7 @@ def test_a_constrained_prior_gives_the_evidence_and_codes_in_its_support(name, t
     assert np.abs(vae.score_samples(x[:8]) - evidence).mean() < 0.15
     codes = vae.transform(x[:8])
     assert prior.support.check(torch.tensor(codes)).all()
-    assert np.abs(codes - means).mean() < 0.3
+    assert np.abs(codes - means).mean() < 0.4 * prior.stddev.mean()
     assert (vae.inverse_transform(codes) == x[:8]).mean() > 0.7
     assert prior.support.check(torch.tensor(vae.to_arviz(x[:2], 5).posterior.z.values)).all()
     vae.save(tmp_path / "vae")
@@ -144,6 +144,7 @@ GUIDES = {
             )
         )
     },
+    "zuko": {"guide": guide_of(zuko.distributions.DiagNormal)},
     "mixture": {"guide": guide_of(two_modes)},
     "gamma": {"guide": GAMMA, "prior": PRIORS["positive"]},
     "dirichlet": {
@@ -159,8 +160,12 @@ GUIDES = {
 def test_a_rows_answers_are_its_own_under_any_guide(name):
     x, settings = yes_or_no(), GUIDES[name]
     vae = VAE(2, **settings, **QUICK | {"max_epochs": 8}).fit(x)
+
+    def diagnosed(rows):
+        return vae.diagnose(rows).elbo
+
     rows = np.where(np.eye(9, 10), np.nan, x[:9])
-    for answer in (vae.elbo, vae.score_samples, vae.transform, lambda x: vae.diagnose(x).elbo):
+    for answer in (vae.elbo, vae.score_samples, vae.transform, vae.impute, diagnosed):
         together = np.asarray(answer(rows))
         assert_allclose(answer(rows[5:7]), together[5:7], atol=1e-3)
         assert_allclose(answer(rows[8:]), together[8:], atol=1e-3)
