@@ -22,7 +22,7 @@ from .references import resample
 
 PARTICLES = 512
 FARTHEST = 1e4  # that a draw of z may lie
-SPARE_ROWS = 256  # drawn from each of a mixture's components, for all rows to complete from
+SPARE_ROWS = 256  # simulated rows that all rows share, to condition on their own cells
 
 
 class Particles(NamedTuple):
@@ -139,6 +139,12 @@ def own_completions(model: Model, guide: Posterior, batch: Batch, draws: int, se
     return batch.values[:, None].where(batch.observed[:, None], torch.cat(found))
 
 
+def spare_picks(batch: Batch, draws: int, seed: int) -> Tensor:
+    """Which of the spare rows each row takes, as (rows, draws)."""
+    keys = torch.tensor(row_seeds(batch, seed))
+    return ((keys[:, None] + torch.arange(draws)) % SPARE_ROWS).to(batch.values.device)
+
+
 def _systematic(shares: Tensor, keys: Tensor, draws: int) -> Tensor:
     """Systematic resampling, (rows, draws), from shares (choices, rows) and a hash of each row."""
     points = (torch.arange(draws).to(keys) + keys[:, None].double() / 2**32) / draws
@@ -165,7 +171,7 @@ def _mixture_completions(
         every = torch.arange(components.labels, device=x.device)
         spare = components.sample(every.expand(SPARE_ROWS, -1))
     labels = _systematic(responsibilities(model, batch), keys, draws)
-    picks = (keys[:, None] + torch.arange(draws).to(keys)) % SPARE_ROWS
+    picks = spare_picks(batch, draws, seed)
     filled = x[:, None].where(seen[:, None], spare[picks, labels])
     if not isinstance(gaussians := components.gaussians, Correlated):
         return filled

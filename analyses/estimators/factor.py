@@ -11,8 +11,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from ...inference.conditionals import SPARE_ROWS, spare_picks
 from ...inference.datasets import Dataset
 from ...inference.factor import Factors, expect, fit_factors, oriented, unrelated
+from ...inference.isolation import isolated
 from ...inference.log_weights import exact_evidence
 from ...inference.progress import seconds_left, track
 from ...ppl_models.data import Batch
@@ -222,6 +224,17 @@ class FactorModel(SizedAnswers, DensityEstimator):
     def _best_cells(self, batch: Batch) -> Tensor:
         mean = self._decode(self._codes(batch))  # because the decoder is linear
         return self._at_own_size(mean, batch)
+
+    def _own_completions(self, batch: Batch, draws: int) -> Tensor:
+        """Moving a simulated row by the regression on its errors gives a conditional draw."""
+        if self._sizes is not None:
+            return super()._own_completions(batch, draws)
+        with isolated(self.seed_):
+            spare = self._simulate(SPARE_ROWS)[spare_picks(batch, draws, self.seed_)]
+        seen = batch.observed[:, None].expand_as(spare)
+        guessed = self._best_cells(Batch((spare * seen).flatten(0, 1), seen.flatten(0, 1)))
+        moved = spare + (self._best_cells(batch)[:, None] - guessed.view_as(spare))
+        return batch.values[:, None].where(seen, moved)
 
     def _log_evidence(self, batch: Batch) -> Tensor:
         return exact_evidence(self.model_, self.guide_, batch)

@@ -16,7 +16,8 @@ TAIL_VALUES, TAIL_SHARE = 30, 0.25  # γ is read from so many values, or else th
 GAP = 5.5  # in units of γ; a Pareto tail leaves a wider one in about 1 column of 150
 LIGHTEST_TAIL = 0.25  # so that a gross value is at least about 4 times as far out as any other
 CROWD_RATIO = 10.0  # how far out they must be, if they are more than 3 cells and 1% of the rows
-GROUP_ROWS, GROUP_RATIO = 5, 100.0  # so many that lie together are a group, unless this far out
+GROUP_ROWS = 5  # so many that lie together are a group
+WILD_RATIO, WILD_SHARE = 100.0, 0.05  # so far out, this share of the rows can be slips
 CODE_SHARE = 0.25  # of the rows may hold a code for a blank
 CODE = re.compile(r"-?9{2,}(\.9+)?|-[1-9]0{2,}|-?(888+|3276[78])")
 
@@ -61,12 +62,8 @@ def fences(values: np.ndarray, counts: np.ndarray) -> tuple[float, float]:
 
     wide = distances[:-1] / math.exp(GAP * LIGHTEST_TAIL) > distances[1:]
     for beyond in np.flatnonzero(wide[:MOST_VALUES])[::-1] + 1:
-        far = ends[:beyond]
-        if (
-            distances[beyond - 1] > limit(beyond)
-            and _are_few(values[far], counts[far], rows)
-            and not _are_a_group(values, counts, far, distances[beyond - 1] / distances[beyond])
-        ):
+        far, ratio = ends[:beyond], distances[beyond - 1] / distances[beyond]
+        if distances[beyond - 1] > limit(beyond) and _are_slips(values, counts, far, ratio):
             return _around(np.delete(values, far), centre, limit(beyond))
     return _around(values, centre, limit(0))
 
@@ -82,17 +79,23 @@ def _around(ordinary: np.ndarray, centre: float, limit: float) -> tuple[float, f
     return low - below * (high - low), high + above * (high - low)
 
 
-def _are_few(values: np.ndarray, counts: np.ndarray, rows: float) -> bool:
-    slips = counts[[not is_code(value) for value in values]].sum()
-    return bool(slips <= few(rows) and counts.sum() <= CODE_SHARE * rows)
+def _are_slips(values: np.ndarray, counts: np.ndarray, far: np.ndarray, ratio: float) -> bool:
+    """Whether values that are `ratio` times as far out as the others are slips, and no group."""
+    rows, cells = counts.sum(), counts[far].sum()
+    if _lie_together(values, counts, far):
+        return bool(ratio >= WILD_RATIO and cells <= few(rows))
+    most = few(rows)
+    if ratio >= WILD_RATIO:  # so few distinct values are codes, however they are spelled
+        most = max(most, (CODE_SHARE if len(far) <= 2 else WILD_SHARE) * rows)
+    uncoded = counts[[place for place in far if not is_code(values[place])]].sum()
+    return bool(uncoded <= most and cells <= CODE_SHARE * rows)
 
 
-def _are_a_group(values: np.ndarray, counts: np.ndarray, far: np.ndarray, ratio: float) -> bool:
+def _lie_together(values: np.ndarray, counts: np.ndarray, far: np.ndarray) -> bool:
     """Whether the nearest of the `far` values vary, and about as much as the ordinary ones do.
 
     A code does not vary at all, and values with a slipped decimal point vary ten times as much.
     """
     span = np.ptp(np.delete(values, far))
     near = far[np.abs(values[far] - values[far[-1]]) <= 1.5 * span]
-    enough = counts[near].sum() >= max(GROUP_ROWS, counts[far].sum() / 2)
-    return bool(enough and len(near) > 2 and ratio < GROUP_RATIO)
+    return bool(len(near) > 2 and counts[near].sum() >= max(GROUP_ROWS, 0.75 * counts[far].sum()))

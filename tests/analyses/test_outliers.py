@@ -128,9 +128,10 @@ def test_a_gross_cell_changes_neither_a_type_nor_a_relation():
     pd.testing.assert_frame_equal(Schema.infer(table).describe()[["type", "set_aside"]], expected)
 
 
-def test_a_code_for_a_blank_is_left_out_however_common():
+@pytest.mark.parametrize("wrong", [[9999] * 300, [123_456] * 300, np.arange(20, 80) * 1000])
+def test_codes_and_wrong_units_may_be_many(wrong):
     cells = np.random.default_rng(0).normal(40, 10, 2000).round()
-    schema = Schema.infer(pd.DataFrame({"age": np.r_[cells, [9999] * 300]}))
+    schema = Schema.infer(pd.DataFrame({"age": np.r_[cells, wrong]}))
     assert float(schema.centres) == pytest.approx(cells.mean())
 
 
