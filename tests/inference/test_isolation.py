@@ -26,6 +26,7 @@ FAMILIES = {
     "factor": lambda: statenc.FactorModel(1, random_state=0),
     "mixture": lambda: statenc.GaussianMixture(2, "diag", random_state=0),
 }
+STANDARD = dist.Normal(0.0, 1.0)
 ANSWERS = [
     *("transform", "score_samples", "elbo", "impute", "anomaly_score", "explain"),
     *("reconstruction_error", "predict_proba", "bic"),
@@ -58,7 +59,7 @@ def double_precision():
 def own_handlers():
     with poutine.trace() as tracer, poutine.scale(scale=3.0), pyro.plate("rows", 7, dim=-1):
         yield
-        assert pyro.sample("mine", dist.Normal(0.0, 1.0)).shape == (7,)
+        assert pyro.sample("mine", STANDARD).shape == (7,)
     assert list(tracer.trace.nodes) == ["rows", "mine"]
 
 
