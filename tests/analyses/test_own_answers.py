@@ -102,7 +102,8 @@ def test_made_up_cells_keep_to_their_type(name):
     types = {"share": "proportion", "visits": "count", "price": "positive"}
     model = fitted(name, table, column_types=types)
     holes = pd.DataFrame({"x": np.linspace(-8, 8, 30)}).reindex(columns=table.columns)
-    for made in made_up(model, holes, {"x": 6}):
+    decoded = model.inverse_transform(3 * model.transform(holes))
+    for made in (*made_up(model, holes, {"x": 6}), decoded):
         assert made.share.between(0, 1).all() and made.untyped.between(0, 1).all()
         assert made.visits.min() >= 0 and made.price.min() >= 0.01
 

@@ -6,16 +6,18 @@ import pytest
 from numpy.testing import assert_allclose
 
 import statenc
-from statenc.analyses.store import ESTIMATORS
+from statenc.analyses.store import ESTIMATORS, FORMAT
 
-FOLDER = Path(__file__).parents[1] / "saved" / "format-1"
+SAVED = Path(__file__).parents[1] / "saved"
 
 
 @pytest.mark.parametrize("name", ESTIMATORS)
-def test_a_model_in_format_1_still_gives_its_answers(name):
-    model, rows = statenc.load(FOLDER / name), pd.read_csv(FOLDER / "rows.csv")
+@pytest.mark.parametrize("version", range(1, FORMAT + 1))
+def test_a_model_in_each_format_still_gives_its_answers(version, name):
+    folder = SAVED / f"format-{version}"
+    model, rows = statenc.load(folder / name), pd.read_csv(folder / "rows.csv")
     assert type(model).__name__ == name
-    for method, expected in json.loads((FOLDER / "answers.json").read_text())[name].items():
+    for method, expected in json.loads((folder / "answers.json").read_text())[name].items():
         # A VAE's score is an estimate, whose draws may differ with torch's version.
         drawn = name == "VAE" and method == "score_samples"
         found = getattr(model, method)(rows)

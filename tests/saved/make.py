@@ -1,4 +1,4 @@
-"""Made the models in format-1, and their answers. Those stay as they are: a later statenc must
+"""Made the models in each format, and their answers. Those stay as they are: a later statenc must
 still read them. Run it again only for a new format, which gets a new folder.
 """
 
