@@ -16,6 +16,7 @@ from ..ppl_models.errors import InputError
 from ..ppl_models.sizes import matrix_columns
 from .estimators.answers import Answers
 from .estimators.density import DensityEstimator
+from .estimators.training_data import without_outliers
 from .families import BASELINE, FAMILIES, new_estimator
 from .ranking import ModelComparison, rank
 from .settings import seed_from
@@ -127,7 +128,7 @@ def ranking_of(
     fits: Sequence[tuple[Mapping[str, Any], pd.DataFrame]], groups: pd.Series | None
 ) -> ModelComparison:
     """Pool the held-out rows of some folds. Those after the first may lack the autoencoders."""
-    models, first = fits[0]
+    models = fits[0][0]
     densities = {name: m for name, m in models.items() if isinstance(m, DensityEstimator)}
     if not densities and len(models) < 2:
         raise InputError(
@@ -135,6 +136,9 @@ def ranking_of(
             "add a VAE, a FactorModel or a GaussianMixture."
         )
     _check_comparable(models)
+    # One mistyped cell would outweigh all the others, and make every model tie.
+    fits = [(f, without_outliers(next(iter(f.values())).schema_, held)) for f, held in fits]
+    first = fits[0][1]
     scores, errors = list[pd.DataFrame](), list[pd.DataFrame]()
     for fold, held in fits:
         stride = 1 + held.size // HIDDEN_CELLS

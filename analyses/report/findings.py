@@ -55,6 +55,22 @@ def about_blanks(schema: Schema) -> Iterator[Finding]:
         )
 
 
+def about_outliers(schema: Schema, test: pd.DataFrame, ordinary: pd.DataFrame) -> Iterator[Finding]:
+    """`ordinary` is `test` with its gross cells blank."""
+    if names := [column.name for column in schema.columns if column.gross]:
+        yield Finding(
+            f"A few training cells of {_some(names)} lie far from all the others, and were not "
+            "fitted. Check them for mistakes.",
+            warning=True,
+        )
+    if len(rows := test.index[test.count(axis=1) > schema.align(ordinary).count(axis=1)]):
+        yield Finding(
+            f"Gross cells in held-out row{'s' * (len(rows) > 1)} {_some(rows)} are left out of the "
+            "scores and checks. Check them for mistakes.",
+            warning=True,
+        )
+
+
 def about_scores(ranking: ModelComparison) -> Iterator[Finding]:
     yield Finding(ranking.verdict)
     for name, second in ranking.table.iloc[1:2].iterrows():

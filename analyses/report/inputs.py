@@ -24,6 +24,7 @@ def data(subject: Subject) -> Iterator[Block]:
         yield Finding(subject.taken.note)
     yield from findings.about_data(facts, schema.image_shape)
     yield from findings.about_blanks(schema)
+    yield from findings.about_outliers(schema, schema.align(subject.test), subject.ordinary)
     yield (
         f"Types, scales and parameters were learnt from {facts['training_rows']:,} training rows. "
         f"Scores and checks use the {facts['held_out_rows']:,} held-out rows, "

@@ -16,6 +16,7 @@ from ..compare_models import ranking_of
 from ..estimators.answers import Answers
 from ..estimators.density import DensityEstimator
 from ..estimators.mixture import GaussianMixture
+from ..estimators.training_data import without_outliers
 from ..journal import Journal
 from ..ranking import ModelComparison
 from ..split import Split
@@ -59,6 +60,11 @@ class Subject:
     def densities(self) -> dict[str, DensityEstimator]:
         return {name: m for name, m in self.models.items() if isinstance(m, DensityEstimator)}
 
+    @cached_property
+    def ordinary(self) -> pd.DataFrame:
+        """The held-out rows with any gross cells blank, which would decide every mean and axis."""
+        return without_outliers(self.schema, self.test)
+
     @property
     def scored(self) -> pd.DataFrame:
         rows = SCORED_CELLS // self.schema.width
@@ -66,8 +72,9 @@ class Subject:
 
     @property
     def checked(self) -> pd.DataFrame:
+        """These keep their gross cells, as the strangest rows are sought among them."""
         rows = CHECKED_CELLS // self.schema.width
-        return self.sample(np.clip(rows, FEWEST_CHECKED, MOST_CHECKED))
+        return self.test.iloc[self._places(np.clip(rows, FEWEST_CHECKED, MOST_CHECKED))]
 
     @property
     def diagnosed(self) -> pd.DataFrame:
@@ -115,7 +122,7 @@ class Subject:
         for name in dict.fromkeys([self.leader, *([] if wide else self.densities)]):
             with self.journal.step(f"Simulating from {name}"):
                 check_time()
-                tree = self.models[name].to_arviz(self.checked, SIMULATED_TABLES)
+                tree = self.models[name].to_arviz(self.sample(len(self.checked)), SIMULATED_TABLES)
                 tree.attrs["model"] = name
                 found[name] = tree
         return found
@@ -127,8 +134,10 @@ class Subject:
 
     def sample(self, most: int) -> pd.DataFrame:
         """Held-out rows at random, in their own order. A smaller sample lies within a larger."""
-        order = np.random.default_rng(self.seed).permutation(len(self.test))
-        return self.test.iloc[np.sort(order[:most])]
+        return self.ordinary.iloc[self._places(most)]
+
+    def _places(self, most: int) -> np.ndarray:
+        return np.sort(np.random.default_rng(self.seed).permutation(len(self.test))[:most])
 
 
 def digest(frame: pd.DataFrame) -> str:

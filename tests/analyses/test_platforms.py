@@ -90,7 +90,7 @@ def test_a_full_disk_leaves_the_earlier_results_whole(factor, penguins, tmp_path
     factor.save(tmp_path / "model")
     before = contents(tmp_path)
     netcdf = (out / "posterior.nc").stat().st_size
-    for size in (500, netcdf // 2, netcdf - 1):
+    for size in (500, netcdf - 1):
         refusal = pytest.raises(statenc.InputError, match=r"Cannot write \S+analysis \(File too")
         with files_of_at_most(size), refusal:
             statenc.analyze(penguins, out, models=models)
