@@ -11,6 +11,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from ..ppl_models.adapters import support_of
 from ..ppl_models.data import Batch
 from ..ppl_models.story import Model
 from .isolation import threads_for
@@ -21,6 +22,7 @@ from .replay import Replay
 
 TEMPERATURES, CHAINS, PILOTS, LEAPFROGS = 800, 8, 2, 2
 ACCEPTANCE = 0.7
+DISCRETE_DRAWS = 1024
 
 
 class State(NamedTuple):
@@ -113,10 +115,15 @@ def anneal(
     chains: int = CHAINS,
 ) -> Reference:
     """A stochastic lower bound on each row's log p(x). Many `draws` need as many chains."""
-    parts, chains = [], max(chains, draws)
+    discrete = support_of(model.prior()).is_discrete
+    parts, chains = [], max(DISCRETE_DRAWS if discrete else chains, draws)
     for chunk in map(batch.take, pieces(model, batch, PILOTS + chains)):
         with threads_for(chains * chunk.n_rows, model):
-            z, log_weights = Annealer(model, chunk, temperatures).forward(chains)
+            if discrete:  # with no slope to move along, weigh the prior's draws as they are
+                z = model.prior().sample((chains, chunk.n_rows))
+                log_weights = model.decoder(z, chunk.mask).log_prob(chunk.values).double()
+            else:
+                z, log_weights = Annealer(model, chunk, temperatures).forward(chains)
         error = log_weights.softmax(0).std(0) * math.sqrt(chains)
         parts.append(Reference(log_mean_exp(log_weights), error, resample(z, log_weights, draws)))
     return Reference.join(parts)

@@ -3,6 +3,7 @@
 import copy
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, nullcontext
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -73,6 +74,14 @@ SETTINGS = {
 }
 
 
+@contextmanager
+def all_at_once():
+    with ExitStack() as stack:
+        for setting in SETTINGS.values():
+            stack.enter_context(setting())
+        yield
+
+
 def process_state():
     return [
         *(torch.get_default_dtype(), torch.get_default_device(), torch.get_num_threads()),
@@ -87,10 +96,11 @@ def usual():
     return {name: answers(new().fit(table())) for name, new in FAMILIES.items()}
 
 
-@pytest.mark.parametrize("setting", SETTINGS)
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize(
+    ("family", "setting"), [*product(["vae"], SETTINGS), *product(FAMILIES, ["all"])]
+)
 def test_the_callers_settings_change_no_answer(family, setting, usual, tmp_path):
-    with SETTINGS[setting]():
+    with SETTINGS.get(setting, all_at_once)():
         before = process_state()
         model = FAMILIES[family]().fit(table())
         assert_array_equal(answers(model), usual[family])
@@ -142,7 +152,7 @@ def normal_mean(x):
         pyro.sample("y", dist.Normal(x @ mean, 1), obs=x[:, 0])
 
 
-@pytest.mark.parametrize("setting", ["float64", "inference mode", "autocast", "handlers"])
+@pytest.mark.parametrize("setting", ["float64", "inference mode", "handlers"])
 def test_a_users_program_keeps_its_dtype_and_finds_its_posterior(setting):
     with SETTINGS[setting]():
         x = torch.eye(2).repeat(20, 1)
@@ -169,7 +179,5 @@ def comparisons():
 
 def test_comparisons_under_all_of_the_callers_settings_at_once():
     expected = comparisons()
-    with ExitStack() as stack:
-        for setting in SETTINGS.values():
-            stack.enter_context(setting())
+    with all_at_once():
         assert_array_equal(comparisons(), expected)

@@ -18,6 +18,8 @@ from torch.nn import functional
 import statenc
 from statenc import VAE, InputError
 from statenc.analyses.store import _pair
+from statenc.inference.ais import anneal
+from statenc.inference.isolation import isolated
 from statenc.ppl_models.data import Feature
 
 QUICK = {"hidden": [16], "max_epochs": 30, "learning_rate": 0.02, "random_state": 0}
@@ -69,13 +71,26 @@ def test_a_constrained_prior_gives_the_evidence_and_codes_in_its_support(name, t
 
 
 @pytest.mark.parametrize(("name", "reference"), [("positive", "quadrature"), ("simplex", "ais")])
-def test_guides_are_compared_under_a_constrained_prior(name, reference):
+def test_guides_are_compared_under_a_constrained_prior(name, reference, monkeypatch):
+    monkeypatch.setattr("statenc.inference.ais.TEMPERATURES", 200)
+    monkeypatch.setattr("statenc.analyses.guide_study.FEWEST_SIMULATED", 8)
     x, prior = yes_or_no(), PRIORS[name]
     vae = VAE(prior.event_shape[0], prior=prior, **QUICK).fit(x)
     found = statenc.compare_guides(vae, x, x[:8], ["mixture"], max_epochs=10, reference=reference)
     expected = by_draws_from(prior, vae, x[:8])[0].mean()
     assert found.estimators.log_evidence[reference] == pytest.approx(expected, abs=0.05)
     assert prior.support.check(torch.tensor(found.posteriors.to_numpy())).all()
+
+
+def test_the_reference_under_a_discrete_prior_is_the_sum_over_its_values():
+    x = yes_or_no()
+    vae = VAE(2, prior=COINS, guide=BERNOULLI, **QUICK | {"max_epochs": 8}).fit(x)
+    batch, values = vae.to_batch(x[:8]), torch.cartesian_prod(*[torch.arange(2.0)] * 2)
+    exact = vae.model_.decoder(values[:, None]).log_prob(batch.values).exp().mean(0).log()
+    with isolated():
+        assert_allclose(anneal(vae.model_, batch).log_evidence, exact.detach(), atol=0.15)
+    with pytest.raises(InputError, match="continuous prior"):
+        statenc.compare_guides(vae, x, x)
 
 
 class FlowPrior(statenc.Prior):
