@@ -13,7 +13,7 @@ from .gross import FEWEST_ROWS, GROUP_ROWS, tail_index
 
 MOST_ROWS, MOST_COLUMNS = 50_000, 64  # a row's pull on a fit falls with both
 GAP = 4.0  # in units of the distances' tail index
-LEAST_RATIO = 2.5  # of a stray row's distance to any other's
+LEAST_RATIO = 1.5  # of a stray row's distance to any other's
 SLIGHT_PULL = 0.1  # the share of the variance in one direction that a row may hold unexamined
 _NULL = 1e-9  # a variance that only rounding explains
 _CHUNK = 2048  # rows with blanks, each of which takes a small matrix
@@ -53,7 +53,7 @@ def stray_rows(numbers: np.ndarray, weights: np.ndarray) -> dict[int, int]:
                 found = {row: int(columns[blame[row].argmax()]) for row in suspects}
         else:
             first, ordinary = distances[others[[0, GROUP_ROWS]]]
-            if first**2 < SLIGHT_PULL * rows and first < 2 * ordinary:
+            if first**2 < SLIGHT_PULL * rows and first < LEAST_RATIO * ordinary:
                 return found
         suspects.append(int(others[0]))
         if weights[suspects].sum() >= GROUP_ROWS:

@@ -183,3 +183,10 @@ def test_held_out_rows_lose_their_gross_cells_but_not_a_shift():
     found = without_outliers(schema, with_slips(held))
     assert found.isna().equals(with_slips(held, blank=True).isna())
     assert without_outliers(schema, held.assign(a=held.a + 1000)).notna().all(axis=None)
+
+
+def test_a_vae_finds_the_mildest_swap_among_the_penguins(penguins):
+    table, bill = penguins.copy(), ["bill_length_mm", "bill_depth_mm"]
+    table.loc[70, bill] = table.loc[70, bill[::-1]].to_numpy()  # 33.5 and 19.0
+    blame = VAE(random_state=0).fit(table).explain(table.loc[[70]]).iloc[0]
+    assert blame.idxmax() in bill and blame.max() > 10
