@@ -154,7 +154,7 @@ def test_honest_tails_and_groups_are_fitted_whole(kind, n):
 @pytest.mark.parametrize("name", ["gmm", "factor", "vae", "autoencoder"])
 def test_fitted_rows_with_swapped_cells_are_judged_as_if_left_out(name):
     table, swapped = bodies(), [3, 11]
-    table.loc[swapped, ["height", "weight"]] = table.loc[swapped, ["weight", "height"]].to_numpy()
+    table.loc[swapped, ["height", "weight"]] = np.array(table.loc[swapped, ["weight", "height"]])
     table.loc[11, "said_weight"] = np.nan
     model = clone(FAMILIES[name]).fit(table)
     assert set(model.anomaly_score(table).nlargest(2).index) == set(swapped)
@@ -187,6 +187,6 @@ def test_held_out_rows_lose_their_gross_cells_but_not_a_shift():
 
 def test_a_vae_finds_the_mildest_swap_among_the_penguins(penguins):
     table, bill = penguins.copy(), ["bill_length_mm", "bill_depth_mm"]
-    table.loc[70, bill] = table.loc[70, bill[::-1]].to_numpy()  # 33.5 and 19.0
+    table.loc[70, bill] = table.loc[70, bill[::-1]].tolist()  # 33.5 and 19.0
     blame = VAE(random_state=0).fit(table).explain(table.loc[[70]]).iloc[0]
     assert blame.idxmax() in bill and blame.max() > 10
