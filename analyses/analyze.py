@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Mapping
+from copy import copy
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
@@ -12,11 +13,13 @@ import numpy as np
 import pandas as pd
 from sklearn.base import clone
 
+from ..inference.isolation import default_settings
 from ..inference.progress import check_time, seconds_left, time_limit
 from ..ppl_models.errors import InputError, number
 from .compare_guides import GuideComparison, compare_guides
 from .compare_models import Models, fit_alike, named_estimators, shared_schema, with_baseline
 from .estimators.density import DensityEstimator
+from .estimators.mixture import GaussianMixture
 from .estimators.vae import VAE
 from .families import BASELINE, FAMILIES
 from .journal import Journal
@@ -47,6 +50,7 @@ class Analysis(Report):
     held_out: np.ndarray  # for each row of the table, whether `models` were tested on it
 
 
+@default_settings()
 def analyze(
     table: Any,
     out: str | PathLike[str],
@@ -127,10 +131,9 @@ def analyze(
         recommended = None
         if subject.ranking and not given:
             with journal.step(f"Refitting {subject.leader} to all rows", REFITTING):
-                refit = {RECOMMENDED: estimators[subject.leader]}
-                refit = fit_alike(refit, rows, column_types, seed)
+                refit = _refit(fitted[subject.leader], estimators, rows, column_types)
                 check_time()  # cut short, it would be worse than the one that was measured
-                recommended = refit[RECOMMENDED]
+                recommended = refit
         subject.guides = _guides(subject, train, guides)
 
         with replacing(out, "analysis") as folder:
@@ -183,6 +186,14 @@ def _fit(
             iter(journal.errors.values()), InputError("No model fits in this budget; raise it.")
         )
     return fitted
+
+
+def _refit(measured: Any, estimators: Mapping[str, Any], rows: pd.DataFrame, types: Any) -> Any:
+    """The model that the report describes, fitted to all rows with as many components."""
+    model = copy(measured).set_params(column_types=shared_schema(estimators, rows, types))
+    if isinstance(model, GaussianMixture):
+        return model.refit(rows)
+    return clone(model).set_params(n_components=measured.n_components_).fit(rows)
 
 
 def _guides(

@@ -12,12 +12,15 @@ from sklearn.utils.validation import check_is_fitted
 
 from ..inference.em.loop import Run, load_parameters, race
 from ..inference.em.starts import clustered, subsample
-from ..inference.isolation import isolated
+from ..inference.isolation import default_settings, isolated
 from ..inference.progress import check_time, track
 from ..ppl_models.data import Batch
 from ..ppl_models.errors import FitError, InputError, number, whole
 from .estimators.mixture import GaussianMixture
+from .estimators.training_data import training_rows
+from .estimators.weights import are_frequencies, row_weights
 from .settings import seed_from
+from .tables.frames import as_frame
 
 FRESH_STARTS, MOST_PASSES, TOLERANCE = 3, 300, 1e-5
 
@@ -30,29 +33,41 @@ class Bootstrap:
     rejected: int  # refits that collapsed, and are left out
 
 
+@default_settings()
 def bootstrap(
-    mixture: GaussianMixture, X: Any, refits: int = 200, level: float = 0.95, random_state: Any = 0
+    mixture: GaussianMixture,
+    X: Any,
+    refits: int = 200,
+    level: float = 0.95,
+    random_state: Any = 0,
+    *,
+    sample_weight: Any = None,
 ) -> Bootstrap:
     """Refit the chosen structure and count to resamples of the training rows `X`.
 
     Each refit tries fresh starts beside the fit itself, so a rival optimum shows as instability.
+    `sample_weight` is that of the fit.
     """
     if not isinstance(mixture, GaussianMixture):
         raise InputError(f"bootstrap takes a GaussianMixture, not a {type(mixture).__name__}.")
     check_is_fitted(mixture)
     tail = (1 - number(level, "level", below=1, positive=True)) / 2
-    batch, k = mixture.to_batch(X).to(mixture.device), mixture.n_components_
+    frame, k = as_frame(X), mixture.n_components_
+    weights = row_weights(sample_weight, len(frame), mixture.weight_type)
+    counted = weights is not None and are_frequencies(np.array(sample_weight), mixture.weight_type)
+    batch = training_rows(mixture.schema_, frame, weights).batch.to(mixture.device)
+    mass = batch.counts.numpy(force=True)
     shares = mixture._per_row(mixture._codes, batch).numpy()
     values, overlaps, covariances = [], [], []
     with isolated(seed_from(random_state)), mixture._sharing(batch.values.numel()):
         for _ in track(range(whole(refits, "refits", 2)), "Bootstrap"):
             check_time()
-            if (refit := _refit(mixture, batch)) is None:
+            if (refit := _refit(mixture, _resample(batch, counted))) is None:
                 continue
             found = refit._per_row(refit._codes, batch).numpy()
-            order = linear_sum_assignment(shares[:, :k].T @ found[:, :k], maximize=True)[1]
+            order = linear_sum_assignment(mass * shares[:, :k].T @ found[:, :k], maximize=True)[1]
             before, after = shares.argmax(1)[:, None] == range(k), found.argmax(1)[:, None] == order
-            overlaps.append((before & after).sum(0) / (before | after).sum(0).clip(1))
+            overlaps.append(mass @ (before & after) / (mass @ (before | after)).clip(1e-12))
             values.append(parameters(refit, order))
             covariances.append(full_covariances(refit)[order])
     if len(values) < 2:
@@ -66,9 +81,20 @@ def bootstrap(
     )
 
 
-def _refit(mixture: GaussianMixture, batch: Batch) -> GaussianMixture | None:
-    counts = torch.randint(batch.n_rows, (batch.n_rows,)).bincount(minlength=batch.n_rows)
-    rows = batch._replace(weights=counts.to(batch.values)).take(counts > 0)
+def _resample(batch: Batch, counted: bool) -> Batch:
+    """Draw rows with replacement. If the weights have `counted` rows, each of those is drawn."""
+    if counted:
+        random = np.random.default_rng(int(torch.randint(2**31, ())))
+        counts = batch.counts.numpy(force=True)
+        drawn = torch.from_numpy(random.multinomial(round(counts.sum()), counts / counts.sum()))
+        weights = drawn.to(batch.values)
+    else:
+        drawn = torch.randint(batch.n_rows, (batch.n_rows,)).bincount(minlength=batch.n_rows)
+        weights = drawn.to(batch.values) * batch.counts
+    return batch._replace(weights=weights).take(weights > 0)
+
+
+def _refit(mixture: GaussianMixture, rows: Batch) -> GaussianMixture | None:
     refit = copy(mixture)
     refit.model_ = model = deepcopy(mixture.model_)
     own = Run({name: value.data for name, value in mixture.model_.named_parameters()})

@@ -2,24 +2,26 @@
 
 from collections.abc import Callable, Iterator, Sequence, Sized
 from contextlib import contextmanager
+from copy import copy
 from dataclasses import replace
 from functools import partial
 from math import inf
 from numbers import Real
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
 import torch
+from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
 from ...inference.datasets import Dataset
+from ...inference.em.candidates import Candidate, Problem
 from ...inference.em.criteria import CRITERIA, bic
 from ...inference.em.loop import Run, load_parameters
-from ...inference.em.selection import Sweep
+from ...inference.em.selection import from_start, select
 from ...inference.em.starts import anchors, distinct, given, labelled
 from ...inference.em.steps import evidence, responsibilities
-from ...inference.em.trials import Trial
 from ...inference.isolation import sharing_out, threads
 from ...ppl_models.components import Tables
 from ...ppl_models.covariances import SPELLINGS, STRUCTURES, structure_name
@@ -75,6 +77,7 @@ class GaussianMixture(SizedAnswers, DensityEstimator):
     guide_: BayesEncoder
     covariance_type_: str
     selection_: pd.DataFrame
+    _previous: "GaussianMixture | None" = None  # the fit that `refit` starts from
 
     def __init__(
         self,
@@ -131,6 +134,18 @@ class GaussianMixture(SizedAnswers, DensityEstimator):
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
         return self.fit(X, y, sample_weight).predict(X)
+
+    def refit(self, X: Any, sample_weight: Any = None) -> Self:
+        """A new mixture, fitted to `X` from this one, such as when more rows have come in.
+
+        It keeps the covariance structure, and its components keep their number and order.
+        """
+        check_is_fitted(self)
+        mixture = copy(self).set_params(n_components=self.n_components_)
+        mixture._previous = self
+        mixture.fit(X, sample_weight=sample_weight)
+        del mixture._previous
+        return mixture
 
     def bic(self, X: Any, sample_weight: Any = None) -> float:
         """−2 log L + p ln n; lower is better."""
@@ -230,12 +245,16 @@ class GaussianMixture(SizedAnswers, DensityEstimator):
             yield
 
     def _select(self, data: Dataset) -> None:
-        batch, names = data.sample, self._covariances()
-        rows = distinct(batch)
+        batch, rows = data.sample, distinct(data.sample)
         data = Dataset.of(rows, data.job) if data.whole else replace(data, sample=rows)
-        shares = None if self.labels_init is None else label_shares(self.labels_init, batch)
-        counts = self._counts(rows.n_rows, shares)
-        start = self._start(batch, rows, counts, names, shares)
+        if self._previous is None:
+            names = self._covariances()
+            shares = None if self.labels_init is None else label_shares(self.labels_init, batch)
+            counts = self._counts(rows.n_rows, shares)
+            start = self._start(batch, rows, counts, names, shares)
+        else:
+            names, counts = [self._previous.covariance_type_], [self._previous.n_components_]
+            start = self._start_from(self._previous, rows)
         limits = count(self.n_init, "n_init"), count(self.max_iter, "max_iter"), self.tol
         fixed = None if data.whole else anchors(self._candidate(names[0], 1), data)
 
@@ -246,8 +265,10 @@ class GaussianMixture(SizedAnswers, DensityEstimator):
             model.load_state_dict(fixed, strict=False)
             return model
 
-        trials = Sweep(data, names, counts, candidate, start, *limits, self.criterion).run()
-        best = trials[0]
+        problem = Problem(data, names, counts, candidate, *limits, self.criterion)
+        # From a given start and for a given number of passes, EM is scikit-learn's step for step.
+        candidates = from_start(problem, start, not problem.max_iter) if start else select(problem)
+        best = candidates[0]
         if best.rejection or best.run is None:
             raise FitError(
                 f"A {best.covariance!r} mixture with n_components={best.k} does not fit: "
@@ -261,7 +282,7 @@ class GaussianMixture(SizedAnswers, DensityEstimator):
         self.n_iter_, self.converged_ = best.run.passes, best.run.converged(self.tol)
         train = np.array(best.run.history[1:]) + self.offset_
         self.history_ = pd.DataFrame({"step": np.arange(1, len(train) + 1), "train": train})
-        self.selection_ = self._table(trials, data.weight)
+        self.selection_ = self._table(candidates, data.weight)
 
     def _named(self) -> list[str]:
         d = len(Units(self.schema_).columns)
@@ -310,22 +331,29 @@ class GaussianMixture(SizedAnswers, DensityEstimator):
             raise InputError("Starting parameters need a single n_components.")
         return partial(given, batch=rows, known=known)
 
-    def _table(self, trials: list[Trial], total: float) -> pd.DataFrame:
+    def _start_from(self, previous: "GaussianMixture", rows: Batch) -> Callable[[Mixture], Run]:
+        """One M-step from another fit's responsibilities, which hold under any typing."""
+        table = self.schema_.decode(rows.values)
+        table = self.schema_.blanked(table, ~rows.observed.numpy(force=True))
+        shares = torch.tensor(np.asarray(previous.predict_proba(table))).to(rows.values)
+        return lambda model: labelled(model, rows, shares.T[None, : model.decoder.k], blur=0)[0]
+
+    def _table(self, candidates: list[Candidate], total: float) -> pd.DataFrame:
         shift = total * self.offset_
         table = pd.DataFrame(
             {
-                "covariance_type": trial.covariance,
-                "n_components": trial.k,
-                "n_parameters": trial.n_parameters,
-                "log_likelihood": total * trial.log_likelihood + shift,
-                "bic": trial.bic - 2 * shift,
+                "covariance_type": tried.covariance,
+                "n_components": tried.k,
+                "n_parameters": tried.n_parameters,
+                "log_likelihood": total * tried.log_likelihood + shift,
+                "bic": tried.bic - 2 * shift,
                 "criterion": self.criterion,
-                "criterion_value": trial.score - 2 * shift,
-                "rows": trial.rows,
-                "status": "rejected" if trial.rejection else "ok" if place else "chosen",
-                "reason": trial.rejection,
+                "criterion_value": tried.score - 2 * shift,
+                "rows": tried.rows,
+                "status": "rejected" if tried.rejection else "ok" if place else "chosen",
+                "reason": tried.rejection,
             }
-            for place, trial in enumerate(trials)
+            for place, tried in enumerate(candidates)
         )
         return table.replace([inf, -inf], np.nan)
 

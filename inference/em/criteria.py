@@ -7,12 +7,12 @@ from torch import Tensor
 
 from ...ppl_models.data import Batch
 from ...ppl_models.mixture import Mixture
-from .loop import Run, load_parameters
-from .search import ROUGH_PASSES, ROUGH_TOL, Rows, Search
+from . import policy
+from .loop import load_parameters
+from .search import Restarts, SearchRows
 from .steps import expect
 
 CRITERIA = ("bic", "icl", "held-out")
-FOLDS = 5
 
 
 def bic(log_likelihood: float, n_parameters: int, n: float) -> float:
@@ -29,21 +29,20 @@ class Folds:
     """Cross-validation. Each fold is fitted from its own starts, so the held rows shape nothing."""
 
     def __init__(self, batch: Batch, model: Mixture) -> None:
-        fold = torch.randperm(batch.n_rows).to(batch.values.device) % FOLDS
+        fold = torch.randperm(batch.n_rows).to(batch.values.device) % policy.FOLDS
         held = [fold == i for i in fold.unique()]
-        self.splits = [(Rows(batch.take(~rows), model), batch.take(rows)) for rows in held]
+        self.splits = [(SearchRows(batch.take(~rows), model), batch.take(rows)) for rows in held]
         self.total = float(batch.counts.sum())
 
-    def score(self, model: Mixture, n_starts: int) -> tuple[float, str]:
+    def score(self, model: Mixture, n_init: int | None) -> tuple[float, str]:
         """An untrained model's held-out nats per row, or why it has none."""
-        untrained = Run({name: value.data.clone() for name, value in model.named_parameters()})
-        total = 0.0
-        for train, test in self.splits:
+        searches, total = [Restarts(model, train) for train, _ in self.splits], 0.0
+        effort = policy.SCREENING._replace(tol=policy.FOLD_TOL)
+        for search, (train, test) in zip(searches, self.splits, strict=True):
             if train.batch.n_rows < model.decoder.k:
                 return -torch.inf, "too few rows are left when some are held out"
-            load_parameters(model, untrained)
-            search = Search(model, train)
-            run = search.best(search.fresh(n_starts), ROUGH_PASSES, ROUGH_TOL)
+            starts = search.fresh(n_init or search.affordable(*policy.FOLD_STARTS))
+            run = search.race(starts, effort)[0]
             if run.rejection:
                 return -torch.inf, f"with rows held out, {run.rejection}"
             load_parameters(model, run)

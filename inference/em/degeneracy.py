@@ -8,10 +8,8 @@ from torch import Tensor
 from ...ppl_models.gaussians import Gaussians
 from ...ppl_models.matrices import inverted
 from ...ppl_models.mixture import Mixture
+from .policy import APART, THIN
 from .steps import Statistics
-
-THIN = 30.0  # times the pooled precision, averaged over directions
-APART = 4.0  # standard deviations beyond a component's typical radius, √d
 
 
 def rejections(model: Mixture, statistics: Statistics, strict: bool) -> Iterator[str]:

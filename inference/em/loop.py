@@ -13,10 +13,9 @@ from ...ppl_models.mixture import Mixture
 from ..datasets import job_of
 from ..progress import seconds_left
 from .degeneracy import rejections
+from .policy import FIRST_HEAT
 from .squarem import Squarem
 from .steps import expect, maximise
-
-FIRST_HEAT = 8  # passes before the first starts are dropped
 
 
 @dataclass(frozen=True)
@@ -38,6 +37,9 @@ class Run:
     @property
     def log_likelihood(self) -> float:
         return self.history[-1] if self.history else -inf
+
+    def has_ended(self, passes: int, tol: float) -> bool:
+        return bool(self.rejection) or self.passes >= passes or self.converged(tol)
 
     def converged(self, tol: float) -> bool:
         """Whether all gains still to come, extrapolated as a geometric series, are below `tol`.
@@ -124,23 +126,33 @@ def race(
     leap: bool = False,
     strict: bool = False,
 ) -> Run:
-    """The best of several starts. Heats double in length, and each drops the worse half.
+    """The best of several starts. If all are rejected, one of them says why."""
+    return standings(model, runs, source, max_iter, tol, leap, strict)[0]
 
-    A dropped start comes back if those ahead of it are rejected. If all are, one says why.
+
+def standings(
+    model: Mixture,
+    runs: list[Run],
+    source: Iterable[Batch],
+    max_iter: int,
+    tol: float,
+    leap: bool = False,
+    strict: bool = False,
+) -> list[Run]:
+    """The starts after a race, best first. Heats double in length, and each drops the worse half.
+
+    A dropped start comes back if those ahead of it are rejected.
     """
     width, until = len(runs), FIRST_HEAT
     while True:
         runs = sorted(runs, key=lambda run: (bool(run.rejection), -run.log_likelihood))
         until = max_iter if width == 1 else min(until, max_iter)
-        due = [
-            r for r in runs[:width] if not (r.rejection or r.passes >= until or r.converged(tol))
-        ]
-        due = [run for run in due if not _late(run)]
+        due = [run for run in runs[:width] if not (run.has_ended(until, tol) or _late(run))]
         if due:
             waiting = [run for run in runs if not any(run is other for other in due)]
             runs = run_em(model, due, source, until, tol, leap, strict) + waiting
         elif width == 1:
-            return runs[0]
+            return runs
         width, until = (width + 1) // 2, 2 * until
 
 

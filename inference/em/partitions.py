@@ -5,13 +5,11 @@ from functools import cached_property
 import torch
 from scipy.cluster import hierarchy
 from torch import Tensor
+from torch.nn.functional import pad
 
-from .merging import merged
+from . import policy
 
-LLOYD_STEPS = 6
-TREE_ROWS = 1000  # that a hierarchy, or a set of axes, is worked out from
-AXES, MERGING_AXES = 64, 16
-CELLS = 3  # for each component, before merging
+TINY = 1e-9
 
 
 class Partitions:
@@ -42,79 +40,45 @@ class Partitions:
 
         Given rows enough for the cells, it finds small and uneven groups that k-means passes over.
         """
-        return self.joined(k_means(self._narrow, self.weights, CELLS * k, n), k)
+        return self.joined(k_means(self._narrow, self.weights, policy.CELLS * k, n), k)
 
     def joined(self, cells: Tensor, k: int) -> Tensor:
         """Partitions into cells, merged by likelihood until `k` groups are left."""
-        return merged(self._narrow, self.weights, cells, k)
+        return agglomerated(self._narrow, self.weights, cells, k)
 
-    def halved(self, shares: Tensor) -> Tensor:
-        """One partition, with every component cut in two."""
-        each = torch.arange(len(shares))
-        split = self._split(shares.expand(len(shares), -1, -1), each, cores=False)
-        return torch.cat([split[each, each], split[:, -1]])[None]
+    @cached_property
+    def sphered(self) -> Tensor:
+        """The points on their principal axes, halfway to equal variances, as in mclust."""
+        _, lengths, axes = torch.linalg.svd(self.points[: policy.TREE_ROWS], full_matrices=False)
+        lengths = lengths[: policy.AXES].clamp(min=1e-6 * float(lengths[0]) + 1e-100)
+        return self.points @ axes[: policy.AXES].T / lengths.sqrt()
 
-    def grown(self, shares: Tensor, n: int) -> Tensor:
-        """`n` partitions with one more component than `shares`, each from splitting one."""
-        order = torch.multinomial(shares @ self.weights + 1e-100, len(shares))
-        return self._split(shares.expand(n, -1, -1), order.repeat(n)[:n])
+    @cached_property
+    def tied(self) -> Tensor:
+        """For each cell, how many in its column have that value."""
+        return self._ranks[1] - self._ranks[0]
 
-    def moved(self, shares: Tensor, merges: int, deals: int) -> Tensor:
-        """Neighbours of a partition. Some merge two components and split one, and some deal rows
-        out afresh, which frees rows that hold a component's covariance open for them.
-        """
-        (k, rows), starts = shares.shape, torch.arange(merges)
-        unit = shares / shares.norm(dim=1, keepdim=True)
-        overlap = (unit @ unit.T).nan_to_num().sqrt().add(0.05).triu(1)
-        pairs = torch.multinomial(overlap.flatten(), merges, replacement=True)
-        merged = shares.repeat(merges, 1, 1)
-        merged[starts, pairs // k] += shares[pairs % k]
-        merged[starts, pairs % k] = merged[:, -1].clone()
-        merged = merged[:, :-1]
-        split = self._split(merged, torch.multinomial(merged @ self.weights + 1e-100, 1)[:, 0])
-        dealt = _largest(torch.rand(deals, k, rows).to(shares))
-        loose = torch.rand(deals, 1, rows) < 0.05 + 0.45 * torch.rand(deals, 1, 1)
-        return torch.cat([split, dealt.where(loose.to(shares.device), shares)])
-
-    def _split(self, shares: Tensor, which: Tensor, cores: bool = True) -> Tensor:
-        """Cut one component of each partition across a long axis, or into a core and the rest."""
-        view, starts = self._views[1], torch.arange(len(shares))
-        parent = shares[starts, which]
-        mass = parent * self.weights + 1e-100
-        mass = mass / mass.sum(1, keepdim=True)
-        centres = mass @ view
-        anchors = view[torch.multinomial(mass, 1)[:, 0]]
-
-        def along(axes: Tensor) -> Tensor:
-            return axes @ view.T - (axes * centres).sum(1, keepdim=True)
-
-        side = along((along(anchors - centres) * mass) @ view)  # one step of the power method
-        if cores:
-            distances = torch.cdist(anchors, view)
-            core = (distances.add(1e-6).log() * mass).sum(1, keepdim=True).exp() * 0.8 - distances
-            side[2::3] = core[2::3]
-        child = parent * (side > 0)
-        return torch.cat([shares, child[:, None]], 1).index_put((starts, which), parent - child)
+    @cached_property
+    def _ranks(self) -> list[Tensor]:
+        """For each cell, how many in its column are less, and how many are no greater."""
+        columns = self.points.T.round(decimals=9).contiguous()
+        ordered = columns.sort().values
+        return [torch.searchsorted(ordered, columns, right=right).T for right in (False, True)]
 
     @cached_property
     def _views(self) -> list[Tensor]:
-        """The points; the same halfway to sphered, as in mclust; and ranks, which tame outliers."""
-        _, lengths, axes = torch.linalg.svd(self.points[:TREE_ROWS], full_matrices=False)
-        lengths = lengths[:AXES].clamp(min=1e-6 * float(lengths[0]) + 1e-100)
-        columns = self.points.T.round(decimals=9).contiguous()
-        ordered = columns.sort().values
-        ranks = sum(torch.searchsorted(ordered, columns, right=right) for right in (False, True))
-        ranked = torch.as_tensor(ranks).T.to(columns) / len(self.points) - 1
-        return [self.points, self.points @ axes[:AXES].T / lengths.sqrt(), ranked]
+        """The points, the sphered points, and ranks, which tame outliers."""
+        ranks = (self._ranks[0] + self._ranks[1]).to(self.points) / len(self.points) - 1
+        return [self.points, self.sphered, ranks]
 
     @property
     def _narrow(self) -> Tensor:
-        narrow = self.points.shape[1] <= MERGING_AXES
-        return self.points if narrow else self._views[1][:, :MERGING_AXES]
+        narrow = self.points.shape[1] <= policy.MERGING_AXES
+        return self.points if narrow else self.sphered[:, : policy.MERGING_AXES]
 
     @cached_property
     def _trees(self) -> list[object]:
-        return [hierarchy.ward(view[:TREE_ROWS].numpy(force=True)) for view in self._views]
+        return [hierarchy.ward(view[: policy.TREE_ROWS].numpy(force=True)) for view in self._views]
 
     def _cut(self, place: int, k: int) -> Tensor:
         """One view's hierarchy, cut into `k` groups. Rows outside the tree are in none."""
@@ -127,7 +91,7 @@ class Partitions:
 def k_means(points: Tensor, weights: Tensor, k: int, n: int) -> Tensor:
     """`n` partitions from k-means++. Every other one stays at its seeds: refined, all are alike."""
     centres = _seeds(points, weights, n, k)
-    for _ in range(LLOYD_STEPS):
+    for _ in range(policy.LLOYD_STEPS):
         r = nearest(points, centres[::2]) * weights
         counts = r.sum(-1, keepdim=True)
         centres[::2] = (r @ points / counts).where(counts > 0, centres[::2])
@@ -137,6 +101,11 @@ def k_means(points: Tensor, weights: Tensor, k: int, n: int) -> Tensor:
 def nearest(points: Tensor, centres: Tensor) -> Tensor:
     """Give each row to the nearest of the centres (starts, K, d)."""
     return _largest(centres @ points.T - centres.square().sum(-1, keepdim=True) / 2)
+
+
+def dealt(n: int, k: int, weights: Tensor) -> Tensor:
+    """`n` partitions at random. Their components start alike, so none begins on an outlier."""
+    return _largest(torch.rand(n, k, len(weights)).to(weights))
 
 
 def _largest(scores: Tensor) -> Tensor:
@@ -154,3 +123,35 @@ def _seeds(points: Tensor, weights: Tensor, n: int, k: int) -> Tensor:
         distances = distances.minimum(to_centre)
         odds = distances.clamp(min=1e-100) * weights
     return torch.stack(centres, 1)
+
+
+def agglomerated(points: Tensor, weights: Tensor, cells: Tensor, k: int) -> Tensor:
+    """From partitions into cells, join the pair that costs least likelihood until `k` are left."""
+    (n, m, _), starts = cells.shape, torch.arange(len(cells))
+    padded = pad(points, (1, 0), value=1.0)
+    products = padded[:, :, None] * (padded * (weights / weights.mean())[:, None])[:, None]
+    sums = torch.tensordot(cells, products, 1)  # of 1, x and x xᵀ, as one matrix for each cell
+    within = sums.diagonal(0, -2, -1) - sums[..., 0].square() / (sums[..., 0, :1] + TINY)
+    prior = (within.mean((0, 1)).relu() * m / len(points) + TINY).diag()  # one usual row
+
+    def deviance(sums: Tensor) -> Tensor:
+        """−2 log L of a group's rows and labels under its own Gaussian, up to a constant."""
+        rows = sums[..., 0, 0] + TINY
+        roots = torch.linalg.cholesky_ex(sums + prior).L.diagonal(0, -2, -1)[..., 1:]
+        log_det = 2 * roots.log().sum(-1) - points.shape[1] * rows.log1p()
+        return (rows * (log_det - 2 * rows.log())).nan_to_num()
+
+    own, members = deviance(sums), torch.eye(m).to(cells).repeat(n, 1, 1)
+    cost = own.new_full((n, m, m), torch.inf)
+    i, j = torch.triu_indices(m, m, 1)
+    cost[:, i, j] = deviance(sums[:, i] + sums[:, j]) - own[:, i] - own[:, j]
+    for _ in range(m - k):
+        best = cost.flatten(1).argmin(1).cpu()
+        i, j = best // m, best % m
+        for totals in (sums, members):
+            totals[starts, i] += totals[starts, j]
+        members[starts, j], own[starts, i] = 0, deviance(sums[starts, i])
+        joined = deviance(sums + sums[starts, i, None]) - own - own[starts, i, None]
+        cost[starts, i] = cost[starts, :, i] = joined.where(members.any(-1), torch.inf)
+        cost[starts, j] = cost[starts, :, j] = cost[starts, i, i] = torch.inf
+    return members[members.any(-1)].view(n, k, m) @ cells

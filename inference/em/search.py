@@ -1,10 +1,7 @@
-"""The search for one mixture's best optimum on some rows, and what that search costs.
-
-Work is counted rather than timed, in units of about a nanosecond, so that one seed gives one
-result on any machine.
-"""
+"""The search for the best optimum of one structure and count, on rows that are in memory."""
 
 from functools import cached_property
+from math import isfinite
 
 import torch
 from torch import Tensor
@@ -12,17 +9,16 @@ from torch import Tensor
 from ...ppl_models.data import Batch
 from ...ppl_models.mixture import Mixture
 from ..progress import seconds_left
-from .loop import FIRST_HEAT, Run, load_parameters, race
+from . import policy
+from .loop import Run, load_parameters, stack, standings
+from .moves import Moves
 from .partitions import Partitions
+from .policy import Effort
 from .starts import labelled, points
-from .steps import responsibilities
-
-ROUGH_PASSES, ROUGH_TOL = 32, 1e-4
-PROBES, HALVES_PASSES = 8, 10  # neighbours in a probe; passes before halves are merged
-OVERHEAD = 8e5  # the work of handling one piece of rows, however small
+from .steps import evidence, responsibilities
 
 
-class Rows:
+class SearchRows:
     """Rows that mixtures are tried on, and the work that has been spent on them."""
 
     def __init__(self, batch: Batch, model: Mixture) -> None:
@@ -34,26 +30,36 @@ class Rows:
         return Partitions(points(self._model, self.batch), self.batch.counts)
 
     @cached_property
-    def blanks(self) -> Tensor:
-        """The number of blanks in each row."""
-        return (~self.batch.observed).sum(1).double()
+    def moves(self) -> Moves:
+        return Moves(self.partitions)
+
+    @cached_property
+    def blanks(self) -> Tensor | None:
+        """The number of blanks in each row, if there are any."""
+        return None if self.batch.mask is None else (~self.batch.mask).sum(1).double()
 
 
-class Search:
-    """Fits of one model, which must come untrained, to some rows."""
+class Restarts:
+    """Fits of one model, which must come untrained, from many starts."""
 
-    def __init__(self, model: Mixture, rows: Rows, strict: bool = False) -> None:
+    def __init__(self, model: Mixture, rows: SearchRows, strict: bool = False) -> None:
         self.model, self.rows, self.k, self.strict = model, rows, model.decoder.k, strict
-        self._origin = Run({name: value.data.clone() for name, value in model.named_parameters()})
+        self._untrained = Run({name: p.data.clone() for name, p in model.named_parameters()})
+        self._each, self._fixed = policy.pass_work(model, rows.batch.n_rows, rows.blanks)
 
-    def best(self, shares: Tensor, passes: int, tol: float) -> Run:
-        """The winner of a race from these partitions."""
-        load_parameters(self.model, self._origin)
-        runs = labelled(self.model, self.rows.batch, shares)
-        run = race(self.model, runs, [self.rows.batch], passes, tol, tol > 0, self.strict)
-        each, fixed = work(self.model, self.rows)
-        self.rows.spent += 2 * FIRST_HEAT * (len(runs) - 1) * each + run.passes * (each + fixed)
-        return run
+    def race(self, partitions: Tensor, effort: Effort) -> list[Run]:
+        """The fits from these partitions, best first."""
+        load_parameters(self.model, self._untrained)
+        batch, leap = self.rows.batch, effort.tol > 0
+        runs = labelled(self.model, batch, partitions)
+        runs = standings(self.model, runs, [batch], effort.passes, effort.tol, leap, self.strict)
+        dropped = 2 * policy.FIRST_HEAT * (len(runs) - 1) * self._each
+        self.rows.spent += dropped + runs[0].passes * (self._each + self._fixed)
+        return runs
+
+    def affordable(self, budget: float, most: int, fewest: int = 2) -> int:
+        """How many starts can race for this much work."""
+        return min(max(int(budget / (2 * policy.FIRST_HEAT * self._each)), fewest), most)
 
     def fresh(self, n: int) -> Tensor:
         """At most `n` partitions that owe nothing to any fit."""
@@ -61,67 +67,118 @@ class Search:
             return torch.ones_like(self.rows.batch.counts)[None, None]
         return self.rows.partitions.varied(self.k, n)
 
-    def improved(
-        self, run: Run, budget: float, patience: int, passes: int, tol: float, probes: int = 0
-    ) -> Run:
-        """Race a fit's neighbours and move to a better one, until `patience` rounds find none.
+    def shares(self, run: Run) -> Tensor:
+        """A fit's partition of the rows, (K, rows)."""
+        load_parameters(self.model, run)
+        return responsibilities(self.model, self.rows.batch)[: self.k]
 
-        While there is no sound fit, fresh starts take the place of neighbours. With `probes`, one
-        of so many small rounds must first show that there are better optima to be found.
+    def grown(self, run: Run, n: int) -> Tensor:
+        """`n` partitions with one more component than a fit."""
+        return self.rows.moves.grown(self.shares(run), n, self._seeds(run, n), self._smallest)
+
+    def improved(self, runs: list[Run], effort: Effort) -> Run:
+        """The best of these fits, and of what rounds of moves from them reach.
+
+        Moves start from a population of unlike optima. Where few are known the landscape is
+        simple, and the search ends sooner.
         """
-        limit, stalled = self.rows.spent + budget, 0
-        most = self.affordable(budget / 2 / patience, 0, 32)
-        noise = self.model.n_parameters**0.5 / self.rows.batch.n_rows  # of the sample, in nats
-        least = max(tol, noise) if probes else ROUGH_TOL
-        while self.k > 1 and stalled < (probes or patience) and self.rows.spent < limit:
-            if seconds_left() < 0 or not (most or run.rejection):
+        best = min(runs, key=_standing)
+        n = self.affordable(effort.budget / policy.ROUNDS, policy.MOST_MOVES, policy.FEWEST_MOVES)
+        if self.k == 1 or (not best.rejection and self.affordable(effort.budget, n, 0) < n):
+            return best
+        limit, stalled = self.rows.spent + effort.budget, 0
+        while self.rows.spent < limit and seconds_left() > 0:
+            runs, population = self._unlike(runs)
+            patience = min(effort.patience, len(runs) + policy.SPARE_ROUNDS)
+            if stalled >= (effort.patience if best.rejection else patience):
                 break
-            n = min(most, PROBES) if probes else most
-            if run.rejection:
-                shares = self.fresh(max(n, 9))
-            else:
-                deals = 0 if probes else n // 2
-                shares = self.rows.partitions.moved(self.shares(run), n - deals, deals)
-            rival = self.best(shares, passes, tol)
-            gain = rival.log_likelihood - run.log_likelihood
-            better = not rival.rejection and (bool(run.rejection) or gain > least)
-            run, stalled, probes = (rival, 0, 0) if better else (run, stalled + 1, probes)
+            partitions = [self.fresh(n)] if best.rejection else []
+            if runs:
+                seeds = self._seeds(runs[0], n)
+                partitions.append(self.rows.moves.offspring(population, n, seeds, self._smallest))
+            runs += self.race(torch.cat(partitions), effort)
+            rival = min(runs, key=_standing)
+            stalled = 0 if _gain(rival, best) > policy.LEAST_GAIN else stalled + 1
+            best = rival
+        return best
+
+    def improved_cheaply(self, run: Run, wider: Mixture, effort: Effort) -> Run:
+        """`improved`, but only once a few moves have shown that there are better optima to find.
+
+        That suits the sample of a large table, where gains within its noise are worth nothing.
+        `wider` is an untrained model with twice the components.
+        """
+        run, misfit = self._split_and_merged(run, wider, effort)
+        noise = max(effort.tol, self.model.n_parameters**0.5 / self.rows.batch.n_rows)
+        n = self.affordable(effort.budget / policy.ROUNDS, policy.PROBE_MOVES, 0)
+        for _ in range(policy.MISFIT_PROBES if misfit else 1):
+            if not n or seconds_left() < 0:
+                break
+            moves, parents = self.rows.moves, self.shares(run).expand(n, -1, -1)
+            rivals = self.race(moves.split(moves.merged(parents)), effort)
+            if _gain(rivals[0], run) > noise:
+                return self.improved([*rivals, run], effort)
         return run
 
-    def recut(self, run: Run, wider: Mixture, passes: int, tol: float) -> tuple[Run, bool]:
-        """Halve every component of a fit, let the halves settle in `wider`, and merge them again.
+    def _split_and_merged(self, run: Run, wider: Mixture, effort: Effort) -> tuple[Run, bool]:
+        """Halve every component of a fit, fit the halves, and merge them again.
 
         One such move finds the split and the merge that random ones would take dozens to hit.
         It also tells whether the halves gain more than chance, as they do if the model misfits.
         """
-        search, partitions = Search(wider, self.rows), self.rows.partitions
-        halves = search.best(partitions.halved(self.shares(run)), HALVES_PASSES, 0)
+        search, brief = Restarts(wider, self.rows), Effort(0, 0, policy.HALVES_PASSES, 0)
+        halves = search.race(self.rows.moves.halved(self.shares(run)), brief)[0]
         if not (cells := search.shares(halves)).isfinite().all():
             return run, True
-        rival = self.best(partitions.joined(cells[None], self.k), passes, tol)
-        best = run if rival.rejection or rival.log_likelihood < run.log_likelihood else rival
+        rival = self.race(self.rows.partitions.joined(cells[None], self.k), effort)[0]
+        best = rival if _gain(rival, run) >= 0 else run
         gain = (halves.log_likelihood - best.log_likelihood) * self.rows.batch.n_rows
         return best, bool(halves.rejection) or gain > 2 * self.model.n_parameters
 
-    def affordable(self, budget: float, least: int, most: int) -> int:
-        """How many starts can race for this much work."""
-        each, _ = work(self.model, self.rows)
-        return min(max(int(budget / (2 * FIRST_HEAT * each)), least), most)
+    def _unlike(self, runs: list[Run]) -> tuple[list[Run], Tensor]:
+        """The best fits that divide the rows in different ways, and their partitions."""
+        sound = [run for run in runs if not run.rejection]
+        runs = sound or [run for run in runs if isfinite(run.log_likelihood)]
+        if not (runs := sorted(runs, key=_standing)[: 3 * policy.POPULATION]):
+            return [], torch.empty(0)
+        stack(self.model, runs)
+        shares = responsibilities(self.model, self.rows.batch)[:, : self.k].nan_to_num()
+        alike, kept = (_overlaps(shares) > policy.ALIKE).tolist(), list[int]()
+        for place in range(len(runs)):
+            if len(kept) < policy.POPULATION and not any(alike[place][other] for other in kept):
+                kept.append(place)
+        return [runs[place] for place in kept], shares[kept]
 
-    def shares(self, run: Run) -> Tensor:
+    def _seeds(self, run: Run, n: int) -> Tensor:
+        """`n` rows to grow new groups around. Every other one is among a fit's worst explained."""
         load_parameters(self.model, run)
-        return responsibilities(self.model, self.rows.batch)[: self.k]
+        order = evidence(self.model, self.rows.batch).argsort()
+        reach = torch.tensor([policy.STRANGEST, 1.0]).repeat(n)[:n]
+        return order[(torch.rand(n) * reach * len(order)).long().clamp(max=len(order) - 1)]
+
+    @property
+    def _smallest(self) -> int:
+        """The rows that a new group needs, with one to spare."""
+        gaussians = self.model.decoder.gaussians
+        return 1 + (1 if gaussians is None else gaussians.structure.rows_each(gaussians.d))
 
 
-def work(model: Mixture, rows: Rows) -> tuple[float, float]:
-    """The work of one pass: for each start, and for the pass itself."""
-    gaussians, k = model.decoder.gaussians, model.decoder.k
-    cells = 0 if gaussians is None else gaussians.d
-    row, update, pieces = 12 + 3 * cells + (model.decoder.width - cells) / 2, 0.0, 1
-    if gaussians is not None and not gaussians.structure.diagonal:
-        row, update = row + cells**2 / 8, 150 * cells**2 + cells**3
-        if rows.batch.mask is not None:
-            row += float((row * (rows.blanks > 0) + 10 * rows.blanks.square()).mean())
-            pieces = len(rows.blanks.unique())
-    reading = 15 * rows.batch.values.numel()
-    return k * (rows.batch.n_rows * row + update), OVERHEAD * (1 + pieces) + reading
+def _standing(run: Run) -> tuple[bool, float]:
+    """Lower is better. Of rejected fits, those that lasted longest lie nearest to a sound one."""
+    return bool(run.rejection), -(run.passes if run.rejection else run.log_likelihood)
+
+
+def _gain(rival: Run, run: Run) -> float:
+    """Nats per row by which a rival is better. Any sound fit is better than a rejected one."""
+    if rival.rejection or run.rejection:
+        return -torch.inf if rival.rejection else torch.inf
+    return rival.log_likelihood - run.log_likelihood
+
+
+def _overlaps(partitions: Tensor) -> Tensor:
+    """For each pair of partitions, the mean Jaccard overlap of a component with its best match."""
+    (n, k, _), components = partitions.shape, partitions.flatten(0, 1)
+    shared = components @ components.T
+    own = shared.diagonal()
+    matches = (shared / (own[:, None] + own - shared)).view(n, k, n, k).amax(3).mean(1)
+    return matches.minimum(matches.T)

@@ -3,8 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-WARM_UP = 4  # passes, after which the path is straight enough to extend
-GROWTH = 4.0  # of the longest leap allowed, after a good one
+from .policy import GROWTH, WARM_UP
 
 
 class Squarem:

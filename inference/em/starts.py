@@ -17,9 +17,8 @@ from ..datasets import Dataset
 from ..isolation import side_by_side
 from .loop import Run, snapshot, stack
 from .partitions import k_means, nearest
+from .policy import BLUR, START_ROWS
 from .steps import Statistics, maximise
-
-BLUR = 0.2  # of a start's labels, for discrete columns: EM is slow to revive a level left at 0
 
 
 class Known(NamedTuple):
@@ -112,7 +111,7 @@ def clustered(model: Mixture, batch: Batch, n: int) -> list[Run]:
 
 
 @torch.no_grad()
-def labelled(model: Mixture, batch: Batch, shares: Tensor) -> list[Run]:
+def labelled(model: Mixture, batch: Batch, shares: Tensor, blur: float = BLUR) -> list[Run]:
     """Starts for an untrained model, by an M-step from responsibilities (starts, K, rows)."""
     stack(model, [Run(dict(model.named_parameters()))] * len(shares))
     weights, discrete = batch.counts, [part.discrete for part in model.decoder.parts]
@@ -120,9 +119,9 @@ def labelled(model: Mixture, batch: Batch, shares: Tensor) -> list[Run]:
     def sums(read: Callable[[], Piece]) -> Statistics:
         rows, readings, _ = read()
         sharp = shares[..., rows].clamp(min=1e-100) * weights[rows]
-        blurred = sharp.lerp(weights[rows] / model.decoder.k, BLUR) if any(discrete) else sharp
+        blurred = sharp.lerp(weights[rows] / model.decoder.k, blur) if any(discrete) else sharp
         pairs = zip(readings, discrete, strict=True)
-        parts = [reading.statistics(blurred if blur else sharp) for reading, blur in pairs]
+        parts = [reading.statistics(blurred if coded else sharp) for reading, coded in pairs]
         counts = sharp.sum(-1)
         return Statistics(counts.new_zeros(len(shares)), counts, counts, parts)
 
@@ -135,7 +134,7 @@ def given(model: Mixture, batch: Batch, known: Known) -> Run:
     """One start from known values. The rest come from the rows nearest to each mean."""
     weights, means, covariances = (v if v is None else v.to(batch.values) for v in known)
     gaussians = model.decoder.gaussians
-    batch = subsample(batch, 20_000 if covariances is None else 2000)
+    batch = subsample(batch, START_ROWS if covariances is None else START_ROWS // 10)
     if gaussians is None or means is None:
         clustered(model, batch, 1)
     else:

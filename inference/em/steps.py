@@ -72,8 +72,9 @@ def enumerate_labels(model: Mixture, batch: Batch, use: Callable[[Labels], Any])
 
 @torch.no_grad()
 def responsibilities(model: Mixture, batch: Batch) -> Tensor:
-    """p(z = k | x), as (labels, rows)."""
-    shares = batch.values.new_empty(model.decoder.labels, batch.n_rows)
+    """p(z = k | x), as (labels, rows), after an axis for the starts if they are stacked."""
+    starts = model.prior.logits.shape[:-1]
+    shares = batch.values.new_empty(*starts, model.decoder.labels, batch.n_rows)
     return _gathered(model, batch, shares, lambda labels: labels.responsibilities)
 
 

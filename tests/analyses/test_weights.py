@@ -67,3 +67,11 @@ def test_whole_survey_weights_get_a_message_and_a_table_of_counts_does_not(answe
         GaussianMixture(1, weight_type="frequency").fit(answers, sample_weight=people.round())
     with pytest.raises(statenc.InputError, match="frequency, relative"):
         GaussianMixture(1, weight_type="survey").fit(answers)
+
+
+@pytest.mark.parametrize(("weight_type", "rows"), [("frequency", 3000), ("relative", 200)])
+def test_a_bootstrap_draws_as_many_rows_as_the_weights_mean(weight_type, rows):
+    x, weights = np.random.default_rng(0).normal(size=(200, 1)), np.full(200, 15)
+    model = GaussianMixture(1, weight_type=weight_type).fit(x, sample_weight=weights)
+    mean = statenc.bootstrap(model, x, 100, sample_weight=weights).intervals.loc["mean"].iloc[0]
+    assert mean.high - mean.low == pytest.approx(2 * 1.96 * x.std() / rows**0.5, rel=0.25)

@@ -173,6 +173,7 @@ def comparisons():
         guides.posteriors,
         vae.to_arviz(rows[:3], 2).posterior.z,
         mixture.means_,
+        statenc.bootstrap(mixture, rows, refits=2).intervals,
     ]
     return np.concatenate([np.ravel(part) for part in found])
 

@@ -6,9 +6,12 @@ import torch
 from numpy.testing import assert_allclose
 
 from oracles.mixtures import NUMBER, log_joint, random_mixture, simulate
+from statenc import GaussianMixture
 from statenc.inference.em.loop import Run, load_parameters, race, run_em
+from statenc.inference.em.moves import Moves
 from statenc.inference.em.partitions import Partitions
-from statenc.inference.em.search import Rows, Search
+from statenc.inference.em.policy import Effort
+from statenc.inference.em.search import Restarts, SearchRows
 from statenc.inference.em.starts import clustered, labelled
 from statenc.inference.isolation import isolated
 from statenc.ppl_models.covariances import STRUCTURES
@@ -62,9 +65,9 @@ def test_moves_undo_a_start_that_splits_one_group_and_joins_two():
     groups = torch.arange(3).repeat_interleave(100)
     rows = torch.randn(300, 1).double() + torch.tensor([0, 40, 50])[groups, None]
     model = full(1, 3)
-    search = Search(model, Rows(Batch(rows), model))
-    stuck = search.best(shares_of((rows[:, 0] > 0).long() + (groups > 0)), 200, 1e-6)
-    freed = search.improved(stuck, 1e9, 2, 200, 1e-6)
+    search, effort = Restarts(model, SearchRows(Batch(rows), model)), Effort(1e9, 2, 200, 1e-6)
+    [stuck] = search.race(shares_of((rows[:, 0] > 0).long() + (groups > 0)), effort)
+    freed = search.improved([stuck], effort)
     assert freed.log_likelihood > stuck.log_likelihood + 0.3
     means = freed.parameters["decoder.parts.0.mean"].flatten().sort().values
     assert_allclose(means, rows.view(3, 100).mean(1), atol=1e-3)
@@ -73,8 +76,10 @@ def test_moves_undo_a_start_that_splits_one_group_and_joins_two():
 def test_splits_and_moves_keep_every_row_whole():
     partitions = Partitions(torch.randn(50, 3).double(), torch.ones(50).double())
     shares = torch.randn(3, 50).double().softmax(0)
-    found = {4: partitions.grown(shares, 7), 3: partitions.moved(shares, 4, 3)}
-    assert_allclose(partitions.halved(shares).view(2, 3, 50).sum(0), shares)
+    moves, parents = Moves(partitions), shares.expand(7, -1, -1)
+    found = {4: moves.grown(shares, 7, torch.arange(7), 4), 3: moves.loosened(parents)}
+    found[2] = moves.shrunk(shares, 7)
+    assert_allclose(moves.halved(shares).view(2, 3, 50).sum(0), shares)
     for k, each in (found | {5: partitions.varied(5, 7)}).items():
         assert each.shape == (7, k, 50)
         assert_allclose(each.sum(1), 1)
@@ -98,3 +103,14 @@ def test_a_handful_inside_another_is_no_evidence_for_one_more_group():
     start = labelled(model, batch, shares_of(torch.arange(203) >= 200))
     assert not race(model, start, [batch], 1, 1e-6).rejection
     assert "spurious" in race(model, start, [batch], 1, 1e-6, strict=True).rejection
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_moves_find_a_group_that_only_shares_one_value(seed):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(400, 8)).round(3)
+    X[:200, 0] += 5
+    X[::10, 7] = 0.5
+    fit = GaussianMixture(3, "full", random_state=0).fit(X)
+    assert (fit.predict(X)[::10] == 2).all()
+    assert fit.weights_[2] == pytest.approx(0.1, abs=0.01)

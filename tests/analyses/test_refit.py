@@ -1,0 +1,32 @@
+"""A mixture that is fitted again keeps its components."""
+
+import numpy as np
+import pandas as pd
+from numpy.testing import assert_allclose
+
+import statenc
+
+
+def test_a_refit_keeps_the_order_and_learns_the_new_rows(tmp_path):
+    rng = np.random.default_rng(0)
+    group = np.repeat([0, 1, 1], [150, 50, 300])
+    table = pd.DataFrame(rng.normal(size=(500, 2)) + 12 * group[:, None], columns=["a", "b"])
+    table["kind"] = np.r_[rng.choice(["x", "y"], 499), ["new"]]
+    table.loc[::9, "b"] = np.nan
+    first = statenc.GaussianMixture([1, 2, 3], random_state=0).fit(table[:200])
+    second = first.refit(table)
+    assert (first.n_components, second.covariance_type_) == ([1, 2, 3], first.covariance_type_)
+    assert_allclose(first.weights_, [0.75, 0.25])
+    assert_allclose(second.weights_, [0.3, 0.7])
+    assert_allclose(second.means_[:, 0], table.a.groupby(group).mean())
+    assert "new" in second.level_probabilities_["kind"]
+    second.save(tmp_path / "model")
+    assert (statenc.load(tmp_path / "model").predict(table) == group).all()
+
+
+def test_the_recommended_mixture_is_the_one_that_the_report_describes(penguins, tmp_path):
+    found = statenc.analyze(penguins, tmp_path / "out", "species", models=["gmm"], guides=False)
+    shown, saved = found.models["gmm"], statenc.load(tmp_path / "out/models/recommended")
+    assert saved.n_components_ == shown.n_components_
+    assert (saved.predict(penguins) == shown.predict(penguins)).mean() > 0.9
+    assert saved.score(penguins) > shown.score(penguins)
