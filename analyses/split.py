@@ -11,9 +11,9 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from ..ppl_models.errors import InputError
-from .tables.dates import to_seconds
 from .tables.frames import image_shape
 from .tables.identities import FEW_LEVELS, NAMES, identity_of
+from .tables.text.dates import to_seconds
 
 TEST_SHARE = 0.2
 MOST_TEST_ROWS = 10_000

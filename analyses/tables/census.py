@@ -12,13 +12,13 @@ import pandas as pd
 
 from ...inference.ranks import Team
 from . import limits
-from .cells import is_nested
 from .columns import Column, Name
 from .frames import image_shape
 from .images import image_columns
 from .number_types import Tally
 from .rules import Survey, as_numbers
 from .sketches import Numbers, Words
+from .text.cells import is_nested
 
 if TYPE_CHECKING:
     from .sources import Source

@@ -7,10 +7,10 @@ import pandas as pd
 
 from ...inference.isolation import sharing_out, side_by_side
 from ...ppl_models.errors import InputError
-from .cells import is_numeric
 from .columns import UNSEEN, Column, Name
 from .frames import dtypes_of
 from .number_types import check_cells
+from .text.cells import is_numeric
 
 Numbers = dict[Name, np.ndarray]  # by column
 CELLS_PER_CHUNK = 2**16  # so that each chunk is worked on in the cache

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from ...ppl_models.data import Feature
-from .cells import BLANKS, category_key
-from .dates import duration_seconds, from_seconds, to_seconds
-from .figures import to_floats
+from .text.cells import BLANKS, category_key
+from .text.dates import duration_seconds, from_seconds, to_seconds
+from .text.numbers import to_floats
 
 Name = str | int
 UNSEEN = -1.0  # the code of a category that the training rows did not hold

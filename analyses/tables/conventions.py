@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 from ...ppl_models.errors import InputError
 from .columns import Name
 from .options import Options
-from .spellings import as_series, blanked, plain_numbers, plain_text, typed_columns
+from .text.spelling import as_series, blanked, plain_numbers, plain_text, typed_columns
 
 _DISTINCT = 200  # first cells, which show a unit or a currency
 _SHAPES = 5000  # a column of more is text

@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 from torch import Tensor
 
-from .cells import category_key
 from .columns import Column
 from .schema import Schema
+from .text.cells import category_key
 
 
 def fill_blanks(

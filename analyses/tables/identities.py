@@ -9,11 +9,11 @@ import unicodedata
 import numpy as np
 import pandas as pd
 
-from .cells import as_text, is_nested, matches
 from .columns import Name
-from .dates import DATE
 from .given_names import GIVEN_NAMES
 from .number_types import FEW_VALUES, Tally
+from .text.cells import as_text, is_nested, matches
+from .text.dates import DATE
 
 EMAILS, TELEPHONES, ADDRESSES = "e-mail addresses", "telephone numbers", "addresses"
 NAMES, IDS = "people's names", "ids"

@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 
 from ...ppl_models.errors import InputError
-from .cells import is_numeric
 from .columns import Column, Name
 from .frames import dtypes_of
 from .steps import recording_grid
+from .text.cells import is_numeric
 
 PIXEL_TYPES = ("continuous", "proportion", "binary")
 

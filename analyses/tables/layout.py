@@ -13,8 +13,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...ppl_models.errors import InputError
-from .cells import BLANKS, NOT_NUMBERS
 from .columns import Name
+from .text.cells import BLANKS, NOT_NUMBERS
 from .write import unescaped
 
 SAMPLE_ROWS = 200

@@ -14,7 +14,7 @@ from .grids import excel_grid, text_grid
 from .layout import cut_table, without_totals
 from .options import Options
 from .parquet import Parquet, is_parquet
-from .spellings import marked_blank, typed_columns
+from .text.spelling import marked_blank, typed_columns
 
 EXCEL = (".xlsx", ".xlsm")
 _UNREAD = (".xls", ".ods", ".json", ".jsonl", ".pkl", ".pickle", ".pt", ".h5", ".h5ad", ".mat")

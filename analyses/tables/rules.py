@@ -11,14 +11,14 @@ import numpy as np
 import pandas as pd
 
 from ...ppl_models.errors import InputError
-from . import cells as text
 from .columns import Column, Name
-from .dates import looks_like_dates, to_seconds
 from .dependence import dependent_columns
-from .figures import Figures, to_floats
 from .identities import FEW_LEVELS, identity_in_numbers, identity_in_text
 from .limits import MAX_CATEGORIES
 from .number_types import ENOUGH_ROWS, Tally, default_types, number_column
+from .text import cells as text
+from .text.dates import looks_like_dates, to_seconds
+from .text.numbers import Figures, to_floats
 
 # The headers of row numbers. An id with few values is one too, if no value repeats.
 _COUNTER = re.compile(

@@ -16,11 +16,11 @@ from .align import by_name, by_position, check_image_shape, select, some
 from .census import Census
 from .codec import Codec
 from .columns import TYPES, UNSEEN, Column, Name
-from .figures import shown_mark
 from .frames import as_frame, image_shape, is_unnamed
 from .images import image_columns
 from .rules import Survey
-from .spellings import DECIMAL, GUESSED, markers_of, without_markers
+from .text.numbers import shown_mark
+from .text.spelling import DECIMAL, GUESSED, markers_of, without_markers
 
 
 @dataclass(frozen=True, repr=False)

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .cells import spelled
 from .gross import MOST_VALUES, TAIL_VALUES
 from .limits import MAX_CATEGORIES
 from .number_types import Tally
+from .text.cells import spelled
 
 MOST_SPELLINGS = 4 * MAX_CATEGORIES
 _END = MOST_VALUES + TAIL_VALUES + 1

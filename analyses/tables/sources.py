@@ -22,7 +22,7 @@ from .mapped import Mapped
 from .options import Options
 from .parquet import Parquet, is_parquet
 from .read import EXCEL, existing, read_file
-from .spellings import marked_blank
+from .text.spelling import marked_blank
 
 _PROBE_ROWS = 100  # show how much room a row of text takes
 

@@ -19,8 +19,8 @@ import pyarrow as pa
 from pyarrow.parquet import ParquetFile, ParquetWriter
 
 from ...ppl_models.errors import InputError
-from .cells import NUMBER, matches
 from .folders import check_parent, writing
+from .text.cells import NUMBER, matches
 
 if TYPE_CHECKING:
     from xarray import DataTree

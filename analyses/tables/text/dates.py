@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from pandas.tseries.api import guess_datetime_format
 
-from ...ppl_models.errors import InputError
+from ....ppl_models.errors import InputError
 from .cells import as_text, filled, matches, mostly
 
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"

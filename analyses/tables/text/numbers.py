@@ -7,7 +7,7 @@ from contextlib import suppress
 import numpy as np
 import pandas as pd
 
-from ...ppl_models.errors import InputError
+from ....ppl_models.errors import InputError
 from .cells import NUMBER, PADDED_CODE, as_text, filled, is_numeric, matches, mostly
 
 # Numbers with each decimal mark; the other mark, a space or an apostrophe may group thousands.

@@ -11,11 +11,11 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ..columns import Name
+from ..write import unescaped
 from .cells import BLANKS, NUMBER, PADDED_CODE, matches
-from .columns import Name
 from .dates import looks_like_dates, parse_dates
-from .figures import STYLES, Figures
-from .write import unescaped
+from .numbers import STYLES, Figures
 
 # A table's `attrs[DECIMAL]` is "," if its text had decimal commas, and GUESSED if nothing but
 # custom said that 1.234 has decimals. A model that was fitted to the first refuses the second.
