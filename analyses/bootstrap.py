@@ -20,7 +20,7 @@ from .estimators.mixture import GaussianMixture
 from .estimators.training_data import training_rows
 from .estimators.weights import are_frequencies, row_weights
 from .settings import seed_from
-from .tables.frames import as_frame
+from .tables.files.frames import as_frame
 
 FRESH_STARTS, MOST_PASSES, TOLERANCE = 3, 300, 1e-5
 

@@ -63,7 +63,7 @@ def progress_bars() -> Iterator[None]:
 
 def emit(blocks: Iterable[Any], out: Path | None) -> None:
     """Write the blocks of a table to a file, or to standard output. Either way it is UTF-8."""
-    from .tables.write import write_blocks
+    from .tables.files.write import write_blocks
 
     if out is None and isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")

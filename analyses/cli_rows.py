@@ -22,7 +22,7 @@ class Saved:
     device: Device = "cpu"
 
     def load(self) -> Any:
-        from .tables.write import check_file
+        from .tables.files.write import check_file
 
         if self.out is not None:
             check_file(self.out)
@@ -84,7 +84,7 @@ def sample(
     seed: Seed = 0,
 ) -> None:
     """Draw new rows, with the columns and types of the fitted table."""
-    from .tables.frames import as_frame
+    from .tables.files.frames import as_frame
 
     estimator = saved.load()
     fixed = _fixed(estimator.schema_, pairs(given, "--given", "sex=female"))

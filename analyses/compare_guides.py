@@ -21,7 +21,7 @@ from .estimators.training_data import without_outliers
 from .estimators.vae import VAE, guide_settings
 from .guide_study import COVERAGE, Bench, Study, pooled
 from .guide_verdict import Verdict, on_fitted, on_guides
-from .tables.frames import as_frame
+from .tables.files.frames import as_frame
 from .tables.samples import in_memory
 
 USUAL_GUIDES = ("mean-field", "full-rank", "flow")

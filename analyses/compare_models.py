@@ -21,7 +21,7 @@ from .families import BASELINE, FAMILIES, new_estimator
 from .ranking import ModelComparison, rank
 from .settings import seed_from
 from .split import choose_columns, find_types, likely_group
-from .tables.frames import as_frame, is_unnamed
+from .tables.files.frames import as_frame, is_unnamed
 from .tables.samples import in_memory
 from .tables.schema import Schema
 

@@ -12,7 +12,7 @@ from ..inference.noise import posterior_of, row_draws
 from ..ppl_models.data import Batch
 from ..ppl_models.errors import InputError, whole
 from .estimators.base import Estimator
-from .tables.frames import as_frame
+from .tables.files.frames import as_frame
 
 MOST_CELLS = 2**28
 

@@ -11,7 +11,7 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from ..ppl_models.errors import InputError
-from .tables.frames import image_shape
+from .tables.files.frames import image_shape
 from .tables.identities import FEW_LEVELS, NAMES, identity_of
 from .tables.text.dates import to_seconds
 

@@ -21,7 +21,7 @@ from ...inference.psis import FEWEST_DRAWS
 from ...ppl_models.data import Batch
 from ...ppl_models.decoders import Decoder
 from ...ppl_models.errors import InputError, whole
-from ..tables.frames import as_frame
+from ..tables.files.frames import as_frame
 from .anomalies import blame, without
 from .answers import MOST_LEFT_OUT, Answers
 from .base import like

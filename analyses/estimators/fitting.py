@@ -18,7 +18,7 @@ from ...ppl_models.data import Batch
 from ...ppl_models.errors import FitError, InputError
 from ..checkpoints import Checkpoint
 from ..settings import device_from, seed_from, settings_of
-from ..tables.frames import as_frame
+from ..tables.files.frames import as_frame
 from ..tables.scan import scan
 from ..tables.sources import Source, as_source
 from ..tables.spool import Spool

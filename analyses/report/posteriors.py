@@ -14,8 +14,8 @@ from xarray import DataTree
 
 from ..compare_posteriors import PosteriorComparison, flat
 from ..journal import Journal
+from ..tables.files.write import write_netcdf
 from ..tables.folders import check_target, replacing
-from ..tables.write import write_netcdf
 from .blocks import Block, Code, Finding, Gallery, Panel, Table
 from .build import Report, write_page
 from .inputs import versions

@@ -13,7 +13,7 @@ import pandas as pd
 from ...inference.ranks import Team
 from . import limits
 from .columns import Column, Name
-from .frames import image_shape
+from .files.frames import image_shape
 from .images import image_columns
 from .number_types import Tally
 from .rules import Survey, as_numbers

@@ -8,7 +8,7 @@ import pandas as pd
 from ...inference.isolation import sharing_out, side_by_side
 from ...ppl_models.errors import InputError
 from .columns import UNSEEN, Column, Name
-from .frames import dtypes_of
+from .files.frames import dtypes_of
 from .number_types import check_cells
 from .text.cells import is_numeric
 

@@ -9,7 +9,7 @@ import pandas as pd
 
 from ...ppl_models.errors import InputError
 from .columns import Column, Name
-from .frames import dtypes_of
+from .files.frames import dtypes_of
 from .steps import recording_grid
 from .text.cells import is_numeric
 

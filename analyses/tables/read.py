@@ -7,13 +7,13 @@ from typing import Any
 import pandas as pd
 
 from ...ppl_models.errors import InputError
-from .arrays import read_npy, read_npz
 from .damage import reading
-from .frames import as_frame
+from .files.arrays import read_npy, read_npz
+from .files.frames import as_frame
+from .files.parquet import Parquet, is_parquet
 from .grids import excel_grid, text_grid
 from .layout import cut_table, without_totals
 from .options import Options
-from .parquet import Parquet, is_parquet
 from .text.spelling import marked_blank, typed_columns
 
 EXCEL = (".xlsx", ".xlsm")

@@ -11,7 +11,7 @@ import pandas as pd
 from ...inference.ranks import Team
 from ...ppl_models.errors import InputError
 from . import limits
-from .frames import as_frame
+from .files.frames import as_frame
 from .sources import Source, as_source
 
 

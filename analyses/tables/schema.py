@@ -16,7 +16,7 @@ from .align import by_name, by_position, check_image_shape, select, some
 from .census import Census
 from .codec import Codec
 from .columns import TYPES, UNSEEN, Column, Name
-from .frames import as_frame, image_shape, is_unnamed
+from .files.frames import as_frame, image_shape, is_unnamed
 from .images import image_columns
 from .rules import Survey
 from .text.numbers import shown_mark

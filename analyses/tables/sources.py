@@ -17,10 +17,10 @@ from .align import some
 from .columns import Name
 from .damage import reading
 from .delimited import Delimited, is_long
-from .frames import as_frame
-from .mapped import Mapped
+from .files.frames import as_frame
+from .files.mapped import Mapped
+from .files.parquet import Parquet, is_parquet
 from .options import Options
-from .parquet import Parquet, is_parquet
 from .read import EXCEL, existing, read_file
 from .text.spelling import marked_blank
 

@@ -11,7 +11,7 @@ import statenc
 from statenc.analyses.cli import app, main
 from statenc.analyses.cli_console import say, spell_out_symbols
 from statenc.analyses.families import FAMILIES, new_estimator
-from statenc.analyses.tables.write import write_csv
+from statenc.analyses.tables.files.write import write_csv
 
 
 @pytest.fixture

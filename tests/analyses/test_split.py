@@ -4,7 +4,7 @@ import pytest
 
 from statenc import InputError
 from statenc.analyses.split import choose_columns, split_rows
-from statenc.analyses.tables.frames import as_frame
+from statenc.analyses.tables.files.frames import as_frame
 
 
 def held_out(table, seed):

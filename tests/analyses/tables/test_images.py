@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from statenc.analyses.tables.frames import as_frame
+from statenc.analyses.tables.files.frames import as_frame
 from statenc.analyses.tables.schema import Schema
 from statenc.ppl_models.errors import InputError
 

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from pandas.testing import assert_frame_equal
 from scipy import stats
 
-from statenc.analyses.tables.frames import as_frame
+from statenc.analyses.tables.files.frames import as_frame
 from statenc.analyses.tables.schema import Schema
 from statenc.ppl_models.errors import InputError
 

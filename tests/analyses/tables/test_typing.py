@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.datasets import load_digits
 
-from statenc.analyses.tables.frames import as_frame
+from statenc.analyses.tables.files.frames import as_frame
 from statenc.analyses.tables.schema import Schema
 from statenc.ppl_models.errors import InputError
 

@@ -10,8 +10,8 @@ import pandas as pd
 import torch
 from scipy.sparse import issparse
 
-from ...ppl_models.errors import InputError
-from .limits import check_bytes, check_columns
+from ....ppl_models.errors import InputError
+from ..limits import check_bytes, check_columns
 
 
 def as_frame(X: Any) -> pd.DataFrame:

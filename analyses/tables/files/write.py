@@ -18,9 +18,9 @@ import pandas as pd
 import pyarrow as pa
 from pyarrow.parquet import ParquetFile, ParquetWriter
 
-from ...ppl_models.errors import InputError
-from .folders import check_parent, writing
-from .text.cells import NUMBER, matches
+from ....ppl_models.errors import InputError
+from ..folders import check_parent, writing
+from ..text.cells import NUMBER, matches
 
 if TYPE_CHECKING:
     from xarray import DataTree

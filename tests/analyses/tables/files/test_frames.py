@@ -6,7 +6,7 @@ import torch
 from numpy.testing import assert_array_equal
 from scipy import sparse
 
-from statenc.analyses.tables.frames import as_frame, image_shape
+from statenc.analyses.tables.files.frames import as_frame, image_shape
 from statenc.ppl_models.errors import InputError
 
 ROWS = np.array([[1.0, 0.0], [0.0, 4.0], [5.0, 6.0]])

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ..columns import Name
 from .arrays import as_rows
-from .columns import Name
 from .frames import as_frame
 
 

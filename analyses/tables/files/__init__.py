@@ -1,0 +1,1 @@
+"""From a path to blocks of a DataFrame, and back."""
