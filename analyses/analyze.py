@@ -28,10 +28,10 @@ from .report.build import Report, write_report
 from .report.subject import Subject, digest
 from .settings import device_from, seed_from
 from .split import choose_columns, find_columns, likely_group
+from .tables.files.samples import Sample
+from .tables.files.source import as_source
 from .tables.files.write import write_csv
 from .tables.folders import check_target, replacing
-from .tables.samples import Sample
-from .tables.sources import as_source
 
 RECOMMENDED = "recommended"
 # Under a budget, each stage may take this share of the time that is left when it starts.

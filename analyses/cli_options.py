@@ -15,7 +15,7 @@ from .families import FAMILIES, new_estimator
 if TYPE_CHECKING:
     import pandas as pd
 
-    from .tables.sources import Source
+    from .tables.files.source import Source
 
 
 def _option(help: str, metavar: str, *flags: str) -> Any:
@@ -61,7 +61,7 @@ class Data:
     key: Annotated[str | None, _option("The array to take from an npz file.", "NAME")] = None
 
     def open(self) -> "Source":
-        from .tables.sources import open_table
+        from .tables.files.source import open_table
 
         return open_table(
             self.path,

@@ -22,7 +22,7 @@ from .estimators.vae import VAE, guide_settings
 from .guide_study import COVERAGE, Bench, Study, pooled
 from .guide_verdict import Verdict, on_fitted, on_guides
 from .tables.files.frames import as_frame
-from .tables.samples import in_memory
+from .tables.files.samples import in_memory
 
 USUAL_GUIDES = ("mean-field", "full-rank", "flow")
 FITTED = "as fitted"  # the guide that the model came with

@@ -22,7 +22,7 @@ from .ranking import ModelComparison, rank
 from .settings import seed_from
 from .split import choose_columns, find_types, likely_group
 from .tables.files.frames import as_frame, is_unnamed
-from .tables.samples import in_memory
+from .tables.files.samples import in_memory
 from .tables.schema import Schema
 
 Models = Sequence[str] | Mapping[str, Any]

@@ -20,11 +20,11 @@ from ...ppl_models.errors import InputError, whole
 from ..settings import seed_from
 from ..tables.align import some
 from ..tables.files.frames import as_frame
+from ..tables.files.samples import in_memory
+from ..tables.files.source import as_source
 from ..tables.files.write import check_file, write_blocks
 from ..tables.fill import fill_blanks, solve_dependences
 from ..tables.rules import FEW_LEVELS
-from ..tables.samples import in_memory
-from ..tables.sources import as_source
 from .anomalies import without
 from .base import Estimator, like
 from .streaming import by_blocks

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ...inference.progress import track
-from ..tables.sources import as_source
+from ..tables.files.source import as_source
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 

@@ -24,9 +24,9 @@ from ..families import family_of
 from ..journal import Journal
 from ..settings import seed_from
 from ..split import find_labels
+from ..tables.files.samples import Sample
 from ..tables.files.write import write_csv, write_netcdf
 from ..tables.folders import check_target, replacing
-from ..tables.samples import Sample
 from . import checks, clusters, fits, guides, inputs, latents, relations, strange
 from .blocks import Block, Finding, Section, Table
 from .page import render

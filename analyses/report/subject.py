@@ -20,7 +20,7 @@ from ..estimators.training_data import without_outliers
 from ..journal import Journal
 from ..ranking import ModelComparison
 from ..split import Split
-from ..tables.samples import Sample
+from ..tables.files.samples import Sample
 from ..tables.schema import Schema
 
 # Costly measurements use a random sample of the held-out rows. Each section states its size.

@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 
 from ...inference.ranks import Team
-from . import limits
 from .columns import Column, Name
+from .files import limits
 from .files.frames import image_shape
 from .images import image_columns
 from .number_types import Tally
@@ -21,7 +21,7 @@ from .sketches import Numbers, Words
 from .text.cells import is_nested
 
 if TYPE_CHECKING:
-    from .sources import Source
+    from .files.source import Source
 
 
 class Counts:

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 
 from ...ppl_models.errors import InputError
 from .columns import Name
-from .options import Options
+from .files.options import Options
 from .text.spelling import as_series, blanked, plain_numbers, plain_text, typed_columns
 
 _DISTINCT = 200  # first cells, which show a unit or a currency

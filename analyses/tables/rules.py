@@ -13,8 +13,8 @@ import pandas as pd
 from ...ppl_models.errors import InputError
 from .columns import Column, Name
 from .dependence import dependent_columns
+from .files.limits import MAX_CATEGORIES
 from .identities import FEW_LEVELS, identity_in_numbers, identity_in_text
-from .limits import MAX_CATEGORIES
 from .number_types import ENOUGH_ROWS, Tally, default_types, number_column
 from .text import cells as text
 from .text.dates import looks_like_dates, to_seconds

@@ -10,11 +10,12 @@ import numpy as np
 import pandas as pd
 
 from ...inference.ranks import Team
-from . import dependence, limits
+from . import dependence
 from .census import Census, Counts
-from .samples import uniform_sample
+from .files import limits
+from .files.samples import uniform_sample
+from .files.source import Source
 from .schema import Schema
-from .sources import Source
 
 _WITNESSES = 20  # rows kept against each linear relation that the sample wrongly suggests
 

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from .files.limits import MAX_CATEGORIES
 from .gross import MOST_VALUES, TAIL_VALUES
-from .limits import MAX_CATEGORIES
 from .number_types import Tally
 from .text.cells import spelled
 

@@ -22,7 +22,7 @@ _HOMES = {
     "compare_models": "analyses.compare_models",
     "compare_posteriors": "analyses.compare_posteriors",
     "load": "analyses.store",
-    "open_table": "analyses.tables.sources",
+    "open_table": "analyses.tables.files.source",
     "plot_calibration": "analyses.report.guides",
     "plot_correlations": "analyses.report.relations",
     "plot_ellipses": "analyses.report.clusters",
@@ -39,7 +39,7 @@ _HOMES = {
     "plot_ranking": "analyses.report.plots",
     "plot_selection": "analyses.report.clusters",
     "plot_training": "analyses.report.plots",
-    "read_table": "analyses.tables.read",
+    "read_table": "analyses.tables.files.open",
     "report": "analyses.report.build",
     "to_arviz": "analyses.posterior_tree",
 }

@@ -9,7 +9,7 @@ from statenc import FactorModel, GaussianMixture
 from statenc.analyses.report import checks, relations
 from statenc.analyses.report.blocks import Finding
 from statenc.analyses.report.subject import Subject
-from statenc.analyses.tables.samples import Sample
+from statenc.analyses.tables.files.samples import Sample
 
 
 def warnings_about(model, x):

@@ -15,7 +15,7 @@ from statenc import (
     GaussianMixture,
 )
 from statenc.analyses.estimators.training_data import training_rows, without_outliers
-from statenc.analyses.tables import limits
+from statenc.analyses.tables.files import limits
 from statenc.analyses.tables.schema import Schema
 
 FAMILIES = {

@@ -11,7 +11,7 @@ from pandas.testing import assert_frame_equal
 
 import statenc
 from statenc.analyses.cli import main
-from statenc.analyses.tables import limits
+from statenc.analyses.tables.files import limits
 from statenc.analyses.tables.files.write import write_blocks
 
 

@@ -9,7 +9,8 @@ import pandas as pd
 import torch
 
 import statenc
-from statenc.analyses.tables import limits, spool
+from statenc.analyses.tables import spool
+from statenc.analyses.tables.files import limits
 from statenc.inference.batches import Shuffled
 from statenc.inference.datasets import Dataset
 from statenc.inference.isolation import isolated

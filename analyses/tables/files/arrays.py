@@ -8,8 +8,8 @@ import pandas as pd
 from scipy import sparse
 
 from ....ppl_models.errors import InputError, choose
-from ..limits import STREAM, check_archive, check_bytes
 from .frames import as_frame
+from .limits import STREAM, check_archive, check_bytes
 
 _SPLITS = ("train", "val", "test")
 

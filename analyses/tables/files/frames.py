@@ -11,7 +11,7 @@ import torch
 from scipy.sparse import issparse
 
 from ....ppl_models.errors import InputError
-from ..limits import check_bytes, check_columns
+from .limits import check_bytes, check_columns
 
 
 def as_frame(X: Any) -> pd.DataFrame:

@@ -15,17 +15,17 @@ import pyarrow.compute as pc
 from pyarrow.parquet import ParquetFile
 
 from ....ppl_models.errors import InputError
-from .. import limits
 from ..align import some
 from ..columns import Name
 from ..conventions import Conventions, Telling
-from ..damage import reading
-from ..options import Options
 from ..text.cells import as_text, filled
 from ..text.dates import looks_like_dates
 from ..text.numbers import Figures
 from ..text.spelling import DECIMAL
+from . import limits
 from .frames import with_plain_names
+from .options import Options
+from .read_errors import reading
 from .write import PARQUET
 
 _TEXT = (pa.string(), pa.large_string(), pa.string_view())

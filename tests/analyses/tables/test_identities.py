@@ -6,7 +6,7 @@ import pytest
 
 import statenc
 from statenc.analyses.split import likely_group
-from statenc.analyses.tables import limits
+from statenc.analyses.tables.files import limits
 from statenc.analyses.tables.scan import scan
 from statenc.analyses.tables.schema import Schema
 from statenc.inference.ranks import Team

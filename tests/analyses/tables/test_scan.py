@@ -10,7 +10,8 @@ import pandas as pd
 import pytest
 
 from statenc import InputError, open_table
-from statenc.analyses.tables import limits, sketches
+from statenc.analyses.tables import sketches
+from statenc.analyses.tables.files import limits
 from statenc.analyses.tables.scan import scan
 from statenc.analyses.tables.schema import Schema
 from statenc.inference.ranks import Team

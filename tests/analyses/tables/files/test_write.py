@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pandas.testing import assert_frame_equal
 
+from statenc.analyses.tables.files.open import read_table
 from statenc.analyses.tables.files.write import write_csv
-from statenc.analyses.tables.read import read_table
 from statenc.analyses.tables.schema import Schema
 from statenc.ppl_models.errors import InputError
 

@@ -6,15 +6,15 @@ from typing import Any
 
 import pandas as pd
 
-from ...ppl_models.errors import InputError
-from .damage import reading
-from .files.arrays import read_npy, read_npz
-from .files.frames import as_frame
-from .files.parquet import Parquet, is_parquet
+from ....ppl_models.errors import InputError
+from ..text.spelling import marked_blank, typed_columns
+from .arrays import read_npy, read_npz
+from .frames import as_frame
 from .grids import excel_grid, text_grid
 from .layout import cut_table, without_totals
 from .options import Options
-from .text.spelling import marked_blank, typed_columns
+from .parquet import Parquet, is_parquet
+from .read_errors import reading
 
 EXCEL = (".xlsx", ".xlsm")
 _UNREAD = (".xls", ".ods", ".json", ".jsonl", ".pkl", ".pickle", ".pt", ".h5", ".h5ad", ".mat")

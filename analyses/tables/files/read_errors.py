@@ -8,7 +8,7 @@ from lzma import LZMAError
 
 import pyarrow as pa
 
-from ...ppl_models.errors import InputError
+from ....ppl_models.errors import InputError
 
 _DAMAGE = (EOFError, LookupError, LZMAError, MemoryError, OSError, RuntimeError, SyntaxError)
 

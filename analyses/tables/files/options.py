@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from ...ppl_models.errors import InputError, whole
+from ....ppl_models.errors import InputError, whole
 
 
 @dataclass(frozen=True)

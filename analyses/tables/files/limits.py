@@ -3,7 +3,7 @@
 from pathlib import Path
 from zipfile import ZipFile
 
-from ...ppl_models.errors import InputError
+from ....ppl_models.errors import InputError
 
 MAX_COLUMNS = 200_000
 MAX_CATEGORIES = 10_000  # in one column

@@ -12,8 +12,8 @@ from numpy.testing import assert_array_equal
 from pandas.testing import assert_frame_equal
 from scipy import sparse
 
-from statenc.analyses.tables import grids
-from statenc.analyses.tables.read import read_table
+from statenc.analyses.tables.files import grids
+from statenc.analyses.tables.files.open import read_table
 from statenc.analyses.tables.schema import Schema
 from statenc.ppl_models.errors import InputError
 

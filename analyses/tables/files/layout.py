@@ -12,10 +12,10 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ...ppl_models.errors import InputError
-from .columns import Name
-from .files.write import unescaped
-from .text.cells import BLANKS, NOT_NUMBERS
+from ....ppl_models.errors import InputError
+from ..columns import Name
+from ..text.cells import BLANKS, NOT_NUMBERS
+from .write import unescaped
 
 SAMPLE_ROWS = 200
 _FIGURE = re.compile(r"[-+−]?(\d[\d.,]*|[.,]\d+)([eE][-+]?\d+)?")

@@ -11,11 +11,11 @@ import pandas as pd
 import pyarrow as pa
 from pyarrow import csv
 
-from ...inference.progress import track
-from ...ppl_models.errors import InputError
+from ....inference.progress import track
+from ....ppl_models.errors import InputError
+from ..columns import Name
+from ..conventions import Conventions, Telling
 from . import limits
-from .columns import Name
-from .conventions import Conventions, Telling
 from .grids import ENCODINGS, HEAD, Dialect, is_binary, not_text, opened
 from .layout import Header, adds_up, says_total, trimmed, without_notes
 from .options import Options

@@ -9,20 +9,20 @@ from typing import Any, Protocol
 import numpy as np
 import pandas as pd
 
-from ...inference.progress import track
-from ...inference.ranks import Team
-from ...ppl_models.errors import InputError
+from ....inference.progress import track
+from ....inference.ranks import Team
+from ....ppl_models.errors import InputError
+from ..align import some
+from ..columns import Name
+from ..text.spelling import marked_blank
 from . import limits
-from .align import some
-from .columns import Name
-from .damage import reading
 from .delimited import Delimited, is_long
-from .files.frames import as_frame
-from .files.mapped import Mapped
-from .files.parquet import Parquet, is_parquet
+from .frames import as_frame
+from .mapped import Mapped
+from .open import EXCEL, existing, read_file
 from .options import Options
-from .read import EXCEL, existing, read_file
-from .text.spelling import marked_blank
+from .parquet import Parquet, is_parquet
+from .read_errors import reading
 
 _PROBE_ROWS = 100  # show how much room a row of text takes
 

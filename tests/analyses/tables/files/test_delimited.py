@@ -8,7 +8,7 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 from statenc import InputError, open_table, read_table
-from statenc.analyses.tables import delimited, limits
+from statenc.analyses.tables.files import delimited, limits
 
 N = 420
 

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ...inference.ranks import Team
-from ...ppl_models.errors import InputError
+from ....inference.ranks import Team
+from ....ppl_models.errors import InputError
 from . import limits
-from .files.frames import as_frame
-from .sources import Source, as_source
+from .frames import as_frame
+from .source import Source, as_source
 
 
 @dataclass(frozen=True)

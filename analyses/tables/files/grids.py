@@ -19,8 +19,8 @@ from typing import IO, Any, Self
 import pandas as pd
 import pyarrow as pa
 
-from ...ppl_models.errors import InputError, choose
-from .folders import writing
+from ....ppl_models.errors import InputError, choose
+from ..folders import writing
 from .layout import SAMPLE_ROWS, is_figure
 from .limits import MAX_TEXT_BYTES, STREAM, archive_bytes, check_archive, check_bytes, check_columns
 
