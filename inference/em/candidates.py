@@ -6,6 +6,8 @@ from functools import cached_property
 from math import inf
 from typing import Any
 
+from torch import Tensor
+
 from ...ppl_models.covariances import STRUCTURES
 from ...ppl_models.data import Batch
 from ...ppl_models.mixture import Mixture
@@ -14,9 +16,9 @@ from ..isolation import same_noise, seed_all
 from . import policy
 from .criteria import bic, overlap
 from .loop import Run, load_parameters, race
-from .search import SearchRows
+from .search import SearchRows, blanks_by_row
 from .starts import subsample
-from .steps import evidence, responsibilities
+from .steps import evidence, mean_evidence, responsibilities
 
 
 @dataclass(frozen=True)
@@ -122,7 +124,7 @@ class Problem:
 
     def pass_work(self, model: Mixture, n_rows: int | None = None) -> float:
         """The work of one pass over so many rows, or over all."""
-        return sum(policy.pass_work(model, n_rows or self.data.n_rows, self._check.blanks))
+        return sum(policy.pass_work(model, n_rows or self.data.n_rows, self._blanks))
 
     def passes(self, model: Mixture, n_rows: int | None = None) -> int:
         """The most passes that a candidate may make over so many rows, or over all."""
@@ -150,13 +152,8 @@ class Problem:
             return self._scored(candidate, model, run.log_likelihood, Dataset.of(rows))
         load_parameters(model, run)
         # A fit to all rows would make room for outliers that the sample lacks.
-        forecast = self.on_check_rows(model, float(evidence(model, rows).min()))
-        return self._scored(candidate, model, forecast, Dataset.of(self._check.batch))
-
-    def on_check_rows(self, model: Mixture, least: float = -inf) -> float:
-        """The mean log-likelihood of the rows that forecasts use, each taken as at `least`."""
-        rows = self._check.batch
-        return float(evidence(model, rows).clamp(min=least) @ rows.counts / rows.counts.sum())
+        forecast = mean_evidence(model, self.check_rows, float(evidence(model, rows).min()))
+        return self._scored(candidate, model, forecast, Dataset.of(self.check_rows))
 
     def rescored(self, candidate: Candidate, like: Candidate, log_likelihood: float) -> Candidate:
         """A candidate at this log-likelihood, with what the criterion adds to BIC from `like`."""
@@ -182,7 +179,12 @@ class Problem:
         return replace(candidate, log_likelihood=log_likelihood, bic=value, score=score)
 
     @cached_property
-    def _check(self) -> SearchRows:
+    def check_rows(self) -> Batch:
+        """The rows that forecasts come from."""
         with same_noise():
             seed_all(0)  # the same rows on every rank, and in a resumed fit
-            return self.sample(policy.CHECK_ROWS)
+            return subsample(self.data.sample, policy.CHECK_ROWS)
+
+    @cached_property
+    def _blanks(self) -> Tensor | None:
+        return blanks_by_row(self.data.sample)

@@ -6,15 +6,18 @@ merges and by splits, until none of them beats it. Every rank runs this, in step
 
 from dataclasses import replace
 from math import inf
-from typing import Any
+
+import torch
+from torch import Tensor
 
 from ...ppl_models.covariances import STRUCTURES
+from ...ppl_models.mixture import Mixture
 from ..progress import interrupt, seconds_left
 from . import policy
 from .candidates import Candidate, Problem, ranked
 from .loop import load_parameters
 from .search import Restarts
-from .steps import evidence
+from .steps import mean_evidence
 from .structures import nearest
 
 
@@ -23,7 +26,7 @@ class Confirmation:
         self.problem, self.best = problem, candidates[0]
         self._table = {candidate.key: candidate for candidate in candidates}
         self._won = False  # whether `best` has been fitted to all rows
-        self._splits, self._spent = 0, 0.0
+        self._splits, self._spent = 0, 0.0  # rounds of splitting, and their work
 
     def confirm(self) -> list[Candidate]:
         """Every candidate, with the winner first. It is a rejected one only if all are."""
@@ -33,8 +36,7 @@ class Confirmation:
         # A held-out score does not depend on the fit, so no rival could change the order.
         while self.problem.criterion != "held-out":
             self._try_structures()
-            merged = self._change_count(-1)
-            if not (merged or self._change_count(+1)):
+            if not (self._merge() or self._split()):
                 break
         return [self.best, *ranked(self._others())]
 
@@ -65,7 +67,6 @@ class Confirmation:
             if hope >= target or seconds_left() < 0:
                 break
             step *= 2
-        self._spent += made * problem.pass_work(model)
         self._note(rival)
         if won := rival.score < target:
             self.best, self._won = rival, True
@@ -117,56 +118,77 @@ class Confirmation:
 
     def _recast(self, candidate: Candidate, name: str) -> Candidate:
         """The mixture of another structure that is nearest to a fit, scored by its bound."""
-        fit, model = self.problem.build(*candidate.key), self.problem.build(name, candidate.k)
-        load_parameters(fit, candidate.fit)
-        run, distance = nearest(fit, model)
+        model = self.problem.build(name, candidate.k)
+        run, distance = nearest(self._model(candidate), model)
         rival = Candidate(name, candidate.k, model.n_parameters, run)
         return self.problem.rescored(rival, candidate, candidate.log_likelihood - distance)
 
-    def _change_count(self, change: int) -> bool:
-        """Merge or split components one at a time while that pays. Says whether it ever did."""
-        before = self.best
-        while self._may_try(k := self.best.k + change):
-            self._splits += change > 0
-            self._spent += policy.PROPOSAL_STARTS[0]
-            rival = Candidate.restored(self.problem.data.job.once(lambda: self._proposal(k)))
-            if rival.score > self.best.score + policy.CLOSE or not self._challenge(rival):
-                break
-        return self.best is not before
+    def _merge(self) -> bool:
+        """Merge one pair of components after another while that pays. Says whether it did."""
+        before = self.best.k
+        while self._try_count(self.best.k - 1):
+            pass
+        return self.best.k < before
 
-    def _may_try(self, k: int) -> bool:
-        """Rows that are no mixture of Gaussians reward splits without end, so those are limited."""
-        tired = self._splits >= policy.SURE_SPLITS and self._spent > policy.BUDGET
+    def _split(self) -> bool:
+        """Split ever more components at a time while that pays. Says whether it did.
+
+        Rows that are no mixture of Gaussians reward splits without end, so there is a budget.
+        """
+        before, step = self.best.k, 1
+        while self._splits < policy.SURE_SPLITS or self._spent < policy.SPLITTING_BUDGET:
+            self._splits += 1
+            k = min(self.best.k + min(step, self.best.k), max(self.problem.allowed_counts))
+            if k > self.best.k and self._try_count(k):
+                self._spent += self.best.fit.passes * self.problem.pass_work(self._model(self.best))
+                step *= 2
+            elif step == 1:
+                break
+            else:
+                step = 1
+        return self.best.k > before
+
+    def _try_count(self, k: int) -> bool:
+        """Challenge the best with `k` components, unless a sample already shows that to be vain."""
         if k not in self.problem.allowed_counts or seconds_left() < 0:
             return False
-        return k < self.best.k or not tired
+        rival = Candidate.restored(self.problem.data.job.once(lambda: self._proposal(k).state()))
+        return rival.score < self.best.score + policy.CLOSE and self._challenge(rival)
 
-    def _proposal(self, k: int) -> dict[str, Any]:
-        """The best merge or split that a sample shows. Its score, from that sample, is hopeful."""
+    def _proposal(self, k: int) -> Candidate:
+        """The best mixture of `k` components that merges or splits reach on a sample."""
         problem, best = self.problem, self.best
         name = best.covariance if k > 1 else problem.twin(best.covariance)
         model, rows = problem.build(name, k), problem.sample(policy.PROPOSAL_ROWS)
         rival, batch = Candidate(name, k, model.n_parameters), rows.batch
         if problem.obstacle(model):
-            return rival.state()
+            return rival
         search = Restarts(model, rows, problem.is_strict(batch))
+        run = search.race(self._partitions(search), problem.effort(policy.PROPOSAL))[0]
+        if run.rejection or problem.is_whole(batch):
+            return problem.judged(rival, model, run, batch)
+        # The score is hopeful: the sample flatters the rival, and ICL's charge is left out.
+        gain = run.log_likelihood - mean_evidence(self._model(best), batch)
+        rival = replace(rival, run=run)
+        return problem.rescored(rival, replace(best, score=best.bic), best.log_likelihood + gain)
+
+    def _partitions(self, search: Restarts) -> Tensor:
+        """The best fit's partition of the search's rows, merged or split to the search's count."""
+        problem, best, rows, k = self.problem, self.best, search.rows, search.k
         present = Restarts(problem.build(*best.key), rows)
-        n = search.affordable(*policy.PROPOSAL_STARTS, policy.FEWEST_PROPOSALS)
-        if k > best.k:
-            partitions = present.grown(best.fit, n)
-        else:
-            partitions = rows.moves.shrunk(present.shares(best.fit), min(n, k * best.k // 2 + 1))
-        run = search.race(partitions, problem.effort(policy.PROPOSAL))[0]
-        if run.rejection:
-            return rival.state()
-        if problem.is_whole(batch):
-            return problem.judged(rival, model, run, batch).state()
-        level = float(evidence(present.model, batch) @ batch.counts / batch.counts.sum())
-        level = best.log_likelihood + run.log_likelihood - level
-        # ICL's charge for overlap is unknown, so hope that there is none.
-        return problem.rescored(
-            replace(rival, run=run), replace(best, score=best.bic), level
-        ).state()
+        budget = max(
+            policy.PROPOSAL_BUDGET, policy.PROPOSAL_PASSES * problem.pass_work(search.model)
+        )
+        n = search.affordable(budget, policy.MOST_PROPOSALS)
+        if k < best.k:
+            return rows.moves.shrunk(present.shares(best.fit), min(n, best.k * k // 2))
+        _, halves = present.halves(best.fit, problem.build(best.covariance, 2 * best.k))
+        rejoined = rows.partitions.joined(halves[None], k)
+        return torch.cat([rejoined, present.grown(best.fit, n)]) if k == best.k + 1 else rejoined
+
+    def _model(self, candidate: Candidate) -> Mixture:
+        load_parameters(model := self.problem.build(*candidate.key), candidate.fit)
+        return model
 
     def _note(self, candidate: Candidate) -> None:
         """Enter a result. A fit to all rows replaces any forecast or bound, and any worse fit."""
@@ -180,8 +202,7 @@ class Confirmation:
         forecast = [0 < c.rows < problem.data.n_rows and not c.rejection for c in others]
         if not any(forecast):
             return others
-        load_parameters(model := problem.build(*self.best.key), self.best.fit)
-        error = problem.on_check_rows(model) - self.best.log_likelihood
+        error = mean_evidence(self._model(self.best), problem.check_rows) - self.best.log_likelihood
         return [
             problem.rescored(c, c, c.log_likelihood - error) if corrected else c
             for c, corrected in zip(others, forecast, strict=True)

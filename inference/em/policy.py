@@ -95,10 +95,10 @@ HOPE = 2.0  # a rival goes on while this many times its recent gain would win
 FINISHING_BUDGET = 2 * BUDGET  # for one candidate's passes over all rows
 FEWEST_PASSES, MOST_PASSES = 30, 1000  # whatever the budget
 PROPOSAL_ROWS = 20_000  # that merges and splits are tried on; holds 20 rows of a group of 0.1%
-PROPOSAL_STARTS = BUDGET / 8, 16
-FEWEST_PROPOSALS = 6  # starts, whatever the budget: four splits and two new groups
-PROPOSAL = SCREENING._replace(tol=1e-4)  # a group of 1% may gain under 0.01 nats per row
-SURE_SPLITS = 2  # are tried whatever they cost; more only within the budget
+PROPOSAL_BUDGET, PROPOSAL_PASSES = BUDGET / 8, 10  # or so many passes over all rows, if more
+MOST_PROPOSALS = 16  # merges or splits that race, enough to try each of the usual components
+PROPOSAL = Effort(0, 0, passes=16, tol=1e-4)  # a group of 1% may gain under 0.01 nats per row
+SURE_SPLITS, SPLITTING_BUDGET = 2, 2 * BUDGET  # rounds whatever they cost; more within the budget
 ROWS_PER_PARAMETER = 10  # before a structure can stand in for those that it contains
 M_STEPS = 5  # of an iterative M-step, when it bounds what a structure loses
 SLOW = 5  # passes to converge, for each time over that a bound may be too high; tuned

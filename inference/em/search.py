@@ -35,8 +35,11 @@ class SearchRows:
 
     @cached_property
     def blanks(self) -> Tensor | None:
-        """The number of blanks in each row, if there are any."""
-        return None if self.batch.mask is None else (~self.batch.mask).sum(1).double()
+        return blanks_by_row(self.batch)
+
+
+def blanks_by_row(batch: Batch) -> Tensor | None:
+    return None if batch.mask is None else (~batch.mask).sum(1).double()
 
 
 class Restarts:
@@ -76,6 +79,16 @@ class Restarts:
         """`n` partitions with one more component than a fit."""
         return self.rows.moves.grown(self.shares(run), n, self._seeds(run, n), self._smallest)
 
+    def halves(self, run: Run, wider: Mixture) -> tuple[Run, Tensor]:
+        """A fit with every component cut in two and briefly refitted, and its partition.
+
+        `wider` is an untrained model with twice the components.
+        """
+        search, cut = Restarts(wider, self.rows), self.rows.moves.halved(self.shares(run))
+        [halves] = search.race(cut, Effort(0, 0, policy.HALVES_PASSES, 0))
+        cells = search.shares(halves)
+        return halves, cells if cells.isfinite().all() else cut[0]
+
     def improved(self, runs: list[Run], effort: Effort) -> Run:
         """The best of these fits, and of what rounds of moves from them reach.
 
@@ -106,7 +119,6 @@ class Restarts:
         """`improved`, but only once a few moves have shown that there are better optima to find.
 
         That suits the sample of a large table, where gains within its noise are worth nothing.
-        `wider` is an untrained model with twice the components.
         """
         run, misfit = self._split_and_merged(run, wider, effort)
         noise = max(effort.tol, self.model.n_parameters**0.5 / self.rows.batch.n_rows)
@@ -126,10 +138,7 @@ class Restarts:
         One such move finds the split and the merge that random ones would take dozens to hit.
         It also tells whether the halves gain more than chance, as they do if the model misfits.
         """
-        search, brief = Restarts(wider, self.rows), Effort(0, 0, policy.HALVES_PASSES, 0)
-        halves = search.race(self.rows.moves.halved(self.shares(run)), brief)[0]
-        if not (cells := search.shares(halves)).isfinite().all():
-            return run, True
+        halves, cells = self.halves(run, wider)
         rival = self.race(self.rows.partitions.joined(cells[None], self.k), effort)[0]
         best = rival if _gain(rival, run) >= 0 else run
         gain = (halves.log_likelihood - best.log_likelihood) * self.rows.batch.n_rows

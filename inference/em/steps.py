@@ -85,6 +85,11 @@ def evidence(model: Mixture, batch: Batch) -> Tensor:
     return _gathered(model, batch, scores, lambda labels: labels.log_evidence)
 
 
+def mean_evidence(model: Mixture, batch: Batch, least: float = -torch.inf) -> float:
+    """The weighted mean of log p(x), with no row taken below `least`."""
+    return float(evidence(model, batch).clamp(min=least) @ batch.counts / batch.counts.sum())
+
+
 def _gathered(
     model: Mixture, batch: Batch, out: Tensor, pick: Callable[[Labels], Tensor]
 ) -> Tensor:
