@@ -2,7 +2,6 @@
 
 import json
 import warnings
-from contextlib import suppress
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self
@@ -13,6 +12,7 @@ from torch import Tensor
 
 from ..inference.jobs import mapped, moved
 from ..ppl_models.errors import InputError, number
+from .tables.drafts import drafting
 from .tables.folders import check_parent, flush
 
 FORMAT = 1
@@ -75,13 +75,12 @@ class Checkpoint:
         header = json.dumps({"format": FORMAT, "facts": self.facts, "stages": tree})
         try:
             self.path.parent.mkdir(parents=True, exist_ok=True)
-            self._draft.write_bytes(safetensors.torch.save(tensors, {KEY: header}))
-            flush(self._draft)
-            self._draft.replace(self.path)
+            with drafting(self._draft) as draft:
+                draft.write_bytes(safetensors.torch.save(tensors, {KEY: header}))
+                flush(draft)
+                draft.replace(self.path)
             flush(self.path.parent)
         except OSError as error:  # no reason to throw away the fit that it was to protect
-            with suppress(OSError):
-                self._draft.unlink()
             if not self._warned:
                 message = f"Cannot write {self.path} ({error.strerror}); the fit goes on without."
                 warnings.warn(message, stacklevel=2)

@@ -65,8 +65,6 @@ def emit(blocks: Iterable[Any], out: Path | None) -> None:
     """Write the blocks of a table to a file, or to standard output. Either way it is UTF-8."""
     from .tables.files.write import write_blocks
 
-    if out is None and isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding="utf-8")
     with _standard_output():
         write_blocks(blocks, out or sys.stdout)
 

@@ -11,7 +11,7 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from ..ppl_models.errors import InputError
-from .tables.files.frames import image_shape
+from .tables.files.frames import image_shape, plain_name
 from .tables.identities import FEW_LEVELS, NAMES, identity_of
 from .tables.text.dates import to_seconds
 
@@ -45,7 +45,7 @@ def choose_columns(
     wanted = set(frame.columns if columns is None else find_columns(frame, columns))
     left_out = {name: "not asked for" for name in frame.columns if name not in wanted}
     left_out |= dict.fromkeys(find_columns(frame, exclude), "excluded")
-    labels = find_labels(frame, label)
+    labels = find_labels(frame, label := name_or_values(frame, label))
     if labels is not None and np.ndim(label) == 0:
         left_out[labels.name] = "the label"
     splitting = [None if n is None else frame[find_columns(frame, n)[0]] for n in (group, time)]
@@ -70,7 +70,7 @@ def find_labels(frame: pd.DataFrame, label: Any) -> pd.Series | None:
     """A label is a column's name or one value for each row. Images may bring their own."""
     if label is None:
         return frame["label"] if image_shape(frame) and "label" in frame else None
-    if np.ndim(label) == 0:
+    if np.ndim(label := name_or_values(frame, label)) == 0:
         return _without_identities(frame[find_columns(frame, label)[0]])
     if np.shape(label) != (len(frame),):
         raise InputError(
@@ -92,14 +92,20 @@ def find_columns(frame: pd.DataFrame, names: Any) -> list[Any]:
     """The frame's own names for one name or several. "3" finds the column numbered 3."""
     if names is None:
         return []
+    names = name_or_values(frame, names)
     several = isinstance(names, Iterable) and not isinstance(names, str)
     known = {str(name): name for name in frame.columns}
-    asked = [str(name) for name in (names if several else [names])]
+    asked = [str(plain_name(name)) for name in (names if several else [names])]
     for name in asked:
         if name not in known:
             near = get_close_matches(name, known, n=5) or list(known)[:8]
             raise InputError(f"There is no column {name!r}; try {', '.join(map(repr, near))}.")
     return [known[name] for name in asked]
+
+
+def name_or_values(frame: pd.DataFrame, given: Any) -> Any:
+    """A tuple that is a label of a MultiIndex stands for that one column."""
+    return plain_name(given) if isinstance(given, tuple) and plain_name(given) in frame else given
 
 
 def find_types(frame: pd.DataFrame, types: Mapping[Any, str] | None) -> dict[Any, str]:

@@ -20,9 +20,10 @@ from ...inference.progress import Interrupted
 from ...ppl_models.data import Batch
 from ...ppl_models.errors import InputError
 from ..checkpoints import Checkpoint
+from ..tables.files.frames import as_frame, is_columnar
 from ..tables.schema import Schema
 from .fitting import surroundings
-from .streaming import by_blocks
+from .streaming import answer_in_kind, by_blocks
 
 if TYPE_CHECKING:
     from xarray import DataTree
@@ -153,7 +154,7 @@ class Estimator(Guarded, TransformerMixin, BaseEstimator):
     def inverse_transform(self, X: Any) -> Any:
         """Decode: the typical row for each code, in the table's own columns and units."""
         check_is_fitted(self)
-        codes = torch.tensor(np.asarray(X, dtype=float))
+        codes = torch.tensor(np.asarray(as_frame(X) if is_columnar(X) else X, dtype=float))
         width = len(self.get_feature_names_out())
         if codes.ndim != 2 or codes.shape[1] != width or not codes.isfinite().all():
             raise InputError(
@@ -161,6 +162,8 @@ class Estimator(Guarded, TransformerMixin, BaseEstimator):
             )
         cells = self._per_row(lambda chunk: self._decode(chunk.values), Batch(codes))
         cells = self.schema_.bounded(cells)
+        if is_columnar(X):
+            return answer_in_kind(X, self.schema_.decode(cells))
         if not isinstance(X, pd.DataFrame):
             return self.schema_.to_array(self.schema_.decode(cells))
         return self.schema_.decode(cells).set_axis(X.index)

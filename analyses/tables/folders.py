@@ -5,7 +5,6 @@ import hashlib
 import json
 import os
 import re
-import secrets
 import shutil
 import sys
 from collections.abc import Iterator
@@ -14,6 +13,7 @@ from os import PathLike
 from pathlib import Path
 
 from ...ppl_models.errors import InputError
+from .drafts import draft_folder
 
 MANIFEST = "statenc-manifest.json"
 AT_FDCWD, RENAME_EXCHANGE = -100, 2  # Linux's
@@ -46,21 +46,16 @@ def replacing(path: str | PathLike[str], kind: str) -> Iterator[Path]:
     """Yield an empty folder that takes the place of `path` if the block ends without an error."""
     check_target(path, kind)
     target = _resolved(path)
-    draft = target.with_name(f".statenc-{secrets.token_hex(6)}")
-    with writing(path):
-        draft.mkdir(parents=True)
-        try:
-            yield draft
-            sums = {name: _digest(draft / name) for name in _contents(draft)}
-            manifest = json.dumps({"kind": kind, "sha256": sums}, indent=1)
-            (draft / MANIFEST).write_text(manifest, "utf-8")
-            for name in [*sums, MANIFEST, "."]:
-                flush(draft / name)
-            check_target(path, kind)  # a long run gives the user time to add a file
-            _swap(draft, target)
-            flush(target.parent)
-        finally:
-            shutil.rmtree(draft, ignore_errors=True)
+    with writing(path), draft_folder(target) as draft:
+        yield draft
+        sums = {name: _digest(draft / name) for name in _contents(draft)}
+        manifest = json.dumps({"kind": kind, "sha256": sums}, indent=1)
+        (draft / MANIFEST).write_text(manifest, "utf-8")
+        for name in [*sums, MANIFEST, "."]:
+            flush(draft / name)
+        check_target(path, kind)  # a long run gives the user time to add a file
+        _swap(draft, target)
+        flush(target.parent)
 
 
 def check_target(path: str | PathLike[str], kind: str) -> None:
@@ -193,7 +188,8 @@ def _swap(draft: Path, target: Path) -> None:
     finally:
         if previous.exists() and draft.exists():
             previous.rename(target)
-    shutil.rmtree(previous, ignore_errors=True)
+        elif previous.exists():
+            previous.rename(draft)  # and so goes with the draft
 
 
 def _exchange(first: Path, second: Path) -> bool:

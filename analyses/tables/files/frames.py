@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import torch
 from scipy.sparse import issparse
 
@@ -20,10 +21,12 @@ def as_frame(X: Any) -> pd.DataFrame:
     An array's columns are named 0, 1, ... Images get one such column per pixel, and their shape
     goes in `attrs["image_shape"]`.
     """
+    if is_columnar(X):
+        X = from_arrow(as_arrow(X))
+    elif hasattr(X, "to_pandas"):  # as xarray's objects have
+        X = X.to_pandas()
     if isinstance(X, pd.Series):
         X = X.to_frame()
-    elif hasattr(X, "to_pandas"):  # Arrow and Polars tables
-        X = X.to_pandas()
     frame = X if isinstance(X, pd.DataFrame) else _from_array(_as_array(X))
     for count, what in zip(frame.shape, ("sample", "feature"), strict=True):
         if count == 0:
@@ -35,6 +38,55 @@ def as_frame(X: Any) -> pd.DataFrame:
     if any(dtype.kind == "c" for dtype in dtypes_of(frame)):
         raise InputError("Complex data not supported; give real and imaginary parts as columns.")
     return with_plain_names(frame)
+
+
+def is_columnar(X: Any) -> bool:
+    """Whether `X` is a table or a column of polars or Arrow. polars is never imported here."""
+    arrow = isinstance(X, pa.Table | pa.RecordBatch | pa.Array | pa.ChunkedArray)
+    return arrow or type(X).__module__.startswith("polars.")
+
+
+def as_arrow(X: Any) -> pa.Table:
+    """A table or a column of polars or Arrow, as an Arrow table."""
+    if isinstance(X, pa.Array | pa.ChunkedArray):
+        return pa.table([X], ["0"])
+    if isinstance(X, pa.Table | pa.RecordBatch):
+        return pa.table(X)
+    return (X.to_frame() if hasattr(X, "to_frame") else X).lazy().collect().to_arrow()
+
+
+def in_kind(X: Any, table: pa.Table) -> Any:
+    """An Arrow table in the library that `X` is from."""
+    if isinstance(X, pa.RecordBatch):
+        return table.combine_chunks().to_batches()[0]
+    if isinstance(X, pa.Table | pa.Array | pa.ChunkedArray):
+        return table
+    return type(X.to_frame() if hasattr(X, "to_frame") else X)(table)
+
+
+def from_arrow(table: pa.Table) -> pd.DataFrame:
+    """Whole numbers and truth values keep their type beside blanks."""
+    frame, fields = table.to_pandas(), table.drop_columns(index_fields(table.schema))
+    for place, cells in enumerate(fields.columns):
+        if cells.null_count and (pa.types.is_integer(cells.type) or cells.type == pa.bool_()):
+            nullable = pd.array(np.zeros(0, cells.type.to_pandas_dtype())).dtype
+            frame.isetitem(place, nullable.__from_arrow__(cells))
+    return frame
+
+
+def index_fields(schema: pa.Schema) -> list[str]:
+    """The fields in which pandas stored a DataFrame's index."""
+    index = (schema.pandas_metadata or {}).get("index_columns", [])
+    return [name for name in index if name in schema.names]
+
+
+def with_labels(table: pd.DataFrame, labels: pd.Index) -> pd.DataFrame:
+    """The table under the user's own labels, such as a MultiIndex, and not their plain names."""
+    if labels.inferred_type in ("string", "integer") and not labels.hasnans:
+        return table
+    names = pd.Index([plain_name(label) for label in labels])
+    places = names.get_indexer(table.columns)
+    return table if (places < 0).any() else table.set_axis(labels[places], axis=1)
 
 
 def image_shape(frame: pd.DataFrame) -> tuple[int, ...] | None:
@@ -97,7 +149,7 @@ def _from_array(array: np.ndarray) -> pd.DataFrame:
 def with_plain_names(frame: pd.DataFrame) -> pd.DataFrame:
     """Names are distinct, and text or whole numbers, so that a saved model can hold them."""
     if frame.columns.inferred_type not in ("string", "integer") or frame.columns.hasnans:
-        names = [_plain_name(name) for name in frame.columns]
+        names = [plain_name(name) for name in frame.columns]
         if list(map(type, names)) != list(map(type, frame.columns)):
             frame = frame.set_axis(names, axis=1)
     if not frame.columns.is_unique:
@@ -106,7 +158,8 @@ def with_plain_names(frame: pd.DataFrame) -> pd.DataFrame:
     return frame
 
 
-def _plain_name(name: Any) -> str | int:
+def plain_name(name: Any) -> str | int:
+    """The label ("mass", "mean") of a MultiIndex has the name "mass mean"."""
     if isinstance(name, Integral):
         return int(name)
     return " ".join(map(str, name)).strip() if isinstance(name, tuple) else str(name)

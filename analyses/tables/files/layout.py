@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from ....ppl_models.errors import InputError
 from ..columns import Name
 from ..text.cells import BLANKS, NOT_NUMBERS
-from .write import unescaped
+from .formulas import unescaped
 
 SAMPLE_ROWS = 200
 _FIGURE = re.compile(r"[-+−]?(\d[\d.,]*|[.,]\d+)([eE][-+]?\d+)?")

@@ -31,6 +31,12 @@ from .write import PARQUET
 _TEXT = (pa.string(), pa.large_string(), pa.string_view())
 _FIRST_ROWS = 1000
 _BUFFER = 2**16  # for each column; with no buffer, Arrow reads a whole row group at once
+# Formats in which a log says which of the Parquet files, and which of their rows, still count.
+_VERSIONED = {
+    "a Delta": "_delta_log",
+    "a Hudi": ".hoodie",
+    "an Iceberg": "metadata/[v0-9]*.metadata.json*",
+}
 
 
 def is_parquet(path: Path) -> bool:
@@ -200,7 +206,10 @@ class Parquet:
 def _opened(file: Path) -> Iterator[ParquetFile]:
     # An open file, so that Arrow cannot take the user's path for a URL.
     with reading(file), pa.OSFile(str(file)) as stream:
-        yield ParquetFile(stream, buffer_size=_BUFFER, pre_buffer=False)
+        # In nanoseconds, Spark's timestamps would overflow after the year 2262.
+        yield ParquetFile(
+            stream, buffer_size=_BUFFER, pre_buffer=False, coerce_int96_timestamp_unit="us"
+        )
 
 
 def _trimmed(cells: pa.Array | pa.ChunkedArray) -> pa.Array:
@@ -223,10 +232,8 @@ def _as_type(cells: pd.Series, dtype: Any) -> pd.Series:
 
 def _files(folder: Path) -> list[Path]:
     """The data files, with part-2 before part-10."""
-    if (folder / "_delta_log").exists():
-        raise InputError(
-            f"{folder} is a Delta table, whose files may hold deleted rows; export it as Parquet."
-        )
+    for parent in folder.resolve().parents:
+        _refuse_versioned(parent)
     files = list(_walk(folder, set()))
     if not files:
         raise InputError(f"{folder} is a folder with no Parquet files; give the path of a file.")
@@ -235,6 +242,7 @@ def _files(folder: Path) -> list[Path]:
 
 def _walk(folder: Path, seen: set[Path]) -> Iterator[Path]:
     """Unlike `rglob`, this follows links and does not pass over what it cannot open."""
+    _refuse_versioned(folder)
     seen.add(folder.resolve())
     for path in sorted(folder.iterdir()):
         if re.match(r"\.|_[^=]*$", path.name):
@@ -243,6 +251,15 @@ def _walk(folder: Path, seen: set[Path]) -> Iterator[Path]:
             yield from [] if path.resolve() in seen else _walk(path, seen)
         elif path.suffix.lower() in PARQUET or _starts_as_parquet(path):
             yield path
+
+
+def _refuse_versioned(folder: Path) -> None:
+    for kind, log in _VERSIONED.items():
+        if any(folder.glob(log)):
+            raise InputError(
+                f"{folder} is {kind} table, whose files may hold deleted rows; "
+                "export it as Parquet to another folder."
+            )
 
 
 def _starts_as_parquet(file: Path) -> bool:

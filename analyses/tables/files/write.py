@@ -1,17 +1,15 @@
-"""Tables as Parquet, or as CSV that is safe to open in a spreadsheet, a block of rows at a time."""
+"""Tables as Parquet, or as text that is safe to open in a spreadsheet, a block at a time."""
 
 import bz2
 import gzip
 import io
 import lzma
 import os
-import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from os import PathLike
 from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING, Any, TextIO
+from typing import TYPE_CHECKING, Any, TextIO, TypeGuard
 from zipfile import ZIP_DEFLATED, ZipFile
 
 import pandas as pd
@@ -19,44 +17,57 @@ import pyarrow as pa
 from pyarrow.parquet import ParquetFile, ParquetWriter
 
 from ....ppl_models.errors import InputError
+from ..drafts import draft_folder
 from ..folders import check_parent, writing
-from ..text.cells import NUMBER, matches
+from .formulas import escaped
+from .frames import from_arrow
 
 if TYPE_CHECKING:
     from xarray import DataTree
 
-# A spreadsheet runs text that starts like this, unless an apostrophe comes first. Text that
-# already has such an apostrophe gets another, so that reading can always take one off.
-FORMULA = r"(?s)'*(\s*[-=+@]|[\t\r]).*"
 PARQUET = (".parquet", ".pq")
-_OTHER_FORMATS = (".xlsx", ".xlsm", ".xls", ".npy", ".npz", ".zst", ".tar")
+_TEXT = ("", ".csv", ".tsv", ".tab", ".psv", ".txt", ".dat", ".data")
 _OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 
 Target = str | PathLike[str] | TextIO
+Block = pd.DataFrame | pa.Table
 
 
 def write_csv(frame: pd.DataFrame | pd.Series, target: Target, index: bool = False) -> None:
     write_blocks([pd.DataFrame(frame)], target, index)
 
 
-def write_blocks(blocks: Iterable[pd.DataFrame], target: Target, index: bool = False) -> None:
+def write_blocks(blocks: Iterable[Block], target: Target, index: bool = False) -> None:
     """Write one table to a text stream, or to a file that appears whole or not at all."""
-    if not isinstance(target, str | PathLike):
-        _write_text(blocks, target, index)
+    if is_parquet_target(target):
+        with _new_file(target) as draft:
+            _write_parquet(blocks, draft, index)
         return
-    path = check_file(target)
-    with writing(target):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with TemporaryDirectory(prefix=".statenc-", dir=path.parent) as folder:
-            draft = Path(folder, Path(target).name)
-            if draft.suffix.lower() in PARQUET:
-                _write_parquet(blocks, draft, index)
-            else:
-                with _text_file(draft) as text:
-                    _write_text(blocks, text, index)
-            with draft.open("rb+") as stream:
-                os.fsync(stream.fileno())
-            draft.replace(check_file(target))
+    frames = (from_arrow(block) if isinstance(block, pa.Table) else block for block in blocks)
+    form = {"sep": separator_of(target) or ",", "index": index, "lineterminator": "\n"}
+    pieces = (_defused(frame, index).to_csv(header=not j, **form) for j, frame in enumerate(frames))
+    write_text(pieces, target)
+
+
+def write_text(pieces: Iterable[str], target: Target, encoding: str = "utf-8") -> None:
+    """Write text with its line ends as they are. A stream is switched to the encoding."""
+    with ExitStack() as stack:
+        if isinstance(target, str | PathLike):
+            draft = stack.enter_context(_new_file(target))
+            target = stack.enter_context(_text_file(draft))
+        if isinstance(target, io.TextIOWrapper):
+            target.reconfigure(encoding=encoding, newline="")
+        target.writelines(pieces)
+
+
+def is_parquet_target(target: Target) -> TypeGuard[str | PathLike[str]]:
+    return isinstance(target, str | PathLike) and Path(target).suffix.lower() in PARQUET
+
+
+def separator_of(target: Target) -> str | None:
+    """The separator that the name of a file asks for, if it asks for one."""
+    named = isinstance(target, str | PathLike) and _inner_suffix(Path(target)) in (".tsv", ".tab")
+    return "\t" if named else None
 
 
 def write_netcdf(tree: "DataTree", file: Path) -> None:
@@ -69,8 +80,11 @@ def write_netcdf(tree: "DataTree", file: Path) -> None:
 
 def check_file(target: str | PathLike[str]) -> Path:
     """Refuse a path that `write_blocks` would refuse, before any work is done for it."""
-    if (suffix := Path(target).suffix.lower()) in _OTHER_FORMATS:
-        raise InputError(f"Cannot write {suffix} files; end the name in .csv, .csv.gz or .parquet.")
+    if not is_parquet_target(target) and _inner_suffix(Path(target)) not in _TEXT:
+        raise InputError(
+            f"Cannot write {''.join(Path(target).suffixes[-2:])} files; "
+            "end the name in .csv, .tsv, .csv.gz or .parquet."
+        )
     path = Path(os.path.realpath(Path(target).expanduser()))
     if os.path.lexists(path):
         raise InputError(f"{target} already exists; choose another name, or remove it first.")
@@ -78,9 +92,20 @@ def check_file(target: str | PathLike[str]) -> Path:
     return path
 
 
-def unescaped(cell: str) -> str:
-    """A cell without the apostrophe that `write_csv` put before it."""
-    return cell[1:] if cell.startswith("'") and re.fullmatch(FORMULA, cell) else cell
+def _inner_suffix(file: Path) -> str:
+    """The suffix that is left once the file is decompressed."""
+    compressed = file.suffix.lower() in (*_OPENERS, ".zip")
+    return Path(file.stem if compressed else file).suffix.lower()
+
+
+@contextmanager
+def _new_file(target: str | PathLike[str]) -> Iterator[Path]:
+    """Yield a draft that becomes `target` if the block ends without an error."""
+    with writing(target), draft_folder(check_file(target)) as folder:
+        yield (draft := folder / Path(target).name)
+        with draft.open("rb+") as stream:
+            os.fsync(stream.fileno())
+        draft.replace(check_file(target))
 
 
 @contextmanager
@@ -95,12 +120,7 @@ def _text_file(file: Path) -> Iterator[TextIO]:
         yield stack.enter_context(io.TextIOWrapper(stream, "utf-8", newline=""))
 
 
-def _write_text(blocks: Iterable[pd.DataFrame], stream: TextIO, index: bool) -> None:
-    for place, block in enumerate(blocks):
-        _defused(block, index).to_csv(stream, index=index, header=not place, lineterminator="\n")
-
-
-def _write_parquet(blocks: Iterable[pd.DataFrame], file: Path, index: bool) -> None:
+def _write_parquet(blocks: Iterable[Block], file: Path, index: bool) -> None:
     """A block may need wider types than those before it, which are then written again."""
     with ExitStack() as stack:
         writer = None
@@ -118,12 +138,13 @@ def _write_parquet(blocks: Iterable[pd.DataFrame], file: Path, index: bool) -> N
             writer.write_table(table)
 
 
-def _as_arrow(block: pd.DataFrame, index: bool, earlier: pa.Schema | None) -> pa.Table:
+def _as_arrow(block: Block, index: bool, earlier: pa.Schema | None) -> pa.Table:
     """The block, in types that hold the earlier rows too."""
     try:
-        table = pa.Table.from_pandas(block.rename(columns=str), preserve_index=index)
-        schemas = [table.schema] if earlier is None else [earlier, table.schema]
-        return table.cast(pa.unify_schemas(schemas, promote_options="permissive"))
+        if isinstance(block, pd.DataFrame):
+            block = pa.Table.from_pandas(block.rename(columns=str), preserve_index=index)
+        schemas = [block.schema] if earlier is None else [earlier, block.schema]
+        return block.cast(pa.unify_schemas(schemas, promote_options="permissive"))
     except (ValueError, pa.ArrowException) as error:
         raise InputError(
             f"Parquet cannot hold this table ({error.args[-1]}); end the name in .csv."
@@ -154,6 +175,5 @@ def _safe_labels(labels: pd.Index) -> pd.Index:
 
 def _as_safe_text(cells: Any) -> Any:
     text = pd.Series(cells).astype("string[pyarrow]")
-    risky = matches(text, FORMULA) & ~matches(text, NUMBER)
     # A lone carriage return is not quoted by every Python, and would start a new row.
-    return text.mask(risky, "'" + text).str.replace(r"\r\n?", "\n", regex=True).array
+    return escaped(text).str.replace(r"\r\n?", "\n", regex=True).array

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..columns import Name
-from ..files.write import unescaped
+from ..files.formulas import unescaped
 from .cells import BLANKS, NUMBER, PADDED_CODE, matches
 from .dates import looks_like_dates, parse_dates
 from .numbers import STYLES, Figures

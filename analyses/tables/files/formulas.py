@@ -1,0 +1,33 @@
+"""Text that a spreadsheet would run as a formula, and the apostrophe that keeps it text."""
+
+import re
+
+import pandas as pd
+
+# A spreadsheet runs text that starts like this, unless an apostrophe comes first. Text that
+# already has such an apostrophe gets another, so that reading can always take one off.
+FORMULA = r"(?s)'*(\s*[-=+@]|[\t\r]).*"
+
+# These start with a sign too, but call no function and name no other cell.
+_DIGITS = "[.,]?[0-9][0-9.,:'’ \u00a0\u202f]*(?:[eE][-+]?[0-9]+)?"
+_CURRENCY = r"(?:(?:R|US)?[$€£¥₹₩₽₺₪] ?|[A-Z]{3} )"
+_UNIT = r"""[^-+*/^&=<>()|!@,;:"0-9][^-+*^&=<>()|!@,;:"]{0,15}"""
+_NUMBER = rf"[-+] ?(?:{_CURRENCY}?{_DIGITS}(?:{_UNIT})?|(?i:inf|infinity|nan))"
+_TELEPHONE = r"\+(?:[-./() ]*[0-9]){6,}(?:,? ?(?i:x|ext\.?) ?[0-9]+)?"
+_HARMLESS = rf" *(?:{_NUMBER}|{_TELEPHONE}|[-+][-+/ ]*) *"
+
+
+def is_formula(cell: str) -> bool:
+    """Whether a spreadsheet would run the cell as it stands."""
+    return cell.startswith(("-", "=", "+", "@")) and not re.fullmatch(_HARMLESS, cell)
+
+
+def escaped(cells: pd.Series) -> pd.Series:
+    """Text with an apostrophe before each formula."""
+    risky = cells.str.fullmatch(FORMULA) & ~cells.str.fullmatch(_HARMLESS)
+    return cells.mask(risky.fillna(False), "'" + cells)
+
+
+def unescaped(cell: str) -> str:
+    """A cell without the apostrophe that `escaped` put before it."""
+    return cell[1:] if cell.startswith("'") and re.fullmatch(FORMULA, cell) else cell
