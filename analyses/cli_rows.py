@@ -95,7 +95,7 @@ def _fixed(schema: Any, given: dict[str, str]) -> dict[Any, Any]:
     """Here 1.234 has decimals, as it has in the output, whatever the training table's mark."""
     import pandas as pd
 
-    from .tables.text.numbers import to_floats
+    from .tables.text.series import to_floats
 
     names = {str(name): name for name in schema.names}
     marked = {str(column.name) for column in schema.columns if column.mark}

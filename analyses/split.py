@@ -13,7 +13,7 @@ from scipy.sparse.csgraph import connected_components
 from ..ppl_models.errors import InputError
 from .tables.files.frames import image_shape, plain_name
 from .tables.identities import FEW_LEVELS, NAMES, identity_of
-from .tables.text.dates import to_seconds
+from .tables.text.series import to_seconds
 
 TEST_SHARE = 0.2
 MOST_TEST_ROWS = 10_000

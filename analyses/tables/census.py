@@ -16,9 +16,10 @@ from .files import limits
 from .files.frames import image_shape
 from .images import image_columns
 from .number_types import Tally
-from .rules import Survey, as_numbers
+from .rules import Survey
 from .sketches import Numbers, Words
 from .text.cells import is_nested
+from .text.series import to_floats, to_seconds
 
 if TYPE_CHECKING:
     from .files.source import Source
@@ -44,7 +45,7 @@ class Counts:
             if cells.dtype.kind in "iufmM":
                 dated = cells.dtype.kind == "M"
                 numbers = self.numbers.setdefault((name, dated), Numbers(self.most))
-                numbers.add(as_numbers(cells, dated))
+                numbers.add(to_seconds(cells) if dated else to_floats(cells))
             elif is_nested(cells):
                 self.nested.add(name)
             else:
@@ -101,12 +102,11 @@ class Census:
             words[name] = self._read(name, Words(), lambda cells: cells)
         return words[name]
 
-    def numbers_of(self, name: Name, dated: bool) -> Numbers:
+    def numbers_of(self, column: Column) -> Numbers:
         """A column of text is read again, now that it is known to spell numbers or dates."""
-        if (name, dated) not in (numbers := self.counts.numbers):
-            empty = Numbers(self.counts.most)
-            numbers[name, dated] = self._read(name, empty, lambda cells: as_numbers(cells, dated))
-        return numbers[name, dated]
+        if (key := (column.name, column.type == "date")) not in (numbers := self.counts.numbers):
+            numbers[key] = self._read(column.name, Numbers(self.counts.most), column.to_numbers)
+        return numbers[key]
 
     def _read(self, name: Name, sketch: Any, convert: Callable[[pd.Series], Any]) -> Any:
         def own() -> Any:
@@ -130,11 +130,11 @@ class _Counted(Survey):
     def _nested(self, cells: pd.Series) -> bool:
         return cells.name in self.counts.nested
 
-    def _tally(self, cells: pd.Series, numbers: np.ndarray, dated: bool) -> Tally:
-        if cells.name in self.counts.words and (words := self.counts.words[cells.name]).exact:
-            spellings = pd.Series(words.spellings, name=cells.name)
-            return Tally.of(as_numbers(spellings, dated), words.counts)
-        return self.census.numbers_of(cells.name, dated).tally(numbers)
+    def _tally(self, column: Column, numbers: np.ndarray) -> Tally:
+        if (words := self.counts.words.get(column.name)) and words.exact:
+            spellings = pd.Series(words.spellings, name=column.name)
+            return Tally.of(column.to_numbers(spellings), words.counts)
+        return self.census.numbers_of(column).tally(numbers)
 
     def _spelled(self, cells: pd.Series) -> tuple[Any, np.ndarray]:
         words = self.census.words_of(cells.name)

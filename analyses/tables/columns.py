@@ -7,11 +7,13 @@ import numpy as np
 import pandas as pd
 
 from ...ppl_models.data import Feature
-from .text.cells import BLANKS, category_key
-from .text.dates import duration_seconds, from_seconds, to_seconds
-from .text.numbers import to_floats
+from .text.cells import BLANKS
+from .text.cells import Name as Name
+from .text.dates import Century
+from .text.durations import parse_clocks
+from .text.levels import Levels
+from .text.series import duration_seconds, from_seconds, to_floats, to_seconds
 
-Name = str | int
 UNSEEN = -1.0  # the code of a category that the training rows did not hold
 
 # Each type that a user can give a column, and the kind of feature that a model then sees.
@@ -45,6 +47,10 @@ class Column:
     origin: float = 0.0
     decimals: int | None = None  # that the cells were written with; 0 for whole numbers
     mark: str = field(default="", compare=False)  # the decimal mark that their text showed, if any
+    dayfirst: bool | None = field(default=None, compare=False)  # as their text showed, if it did
+    century: tuple[Any, ...] = field(default=(), compare=False)  # of two-digit years: a `Century`
+    clock: str = field(default="", compare=False)  # the template of durations or times
+    text: bool = field(default=False, compare=False)  # whether those were given as text
     na_values: tuple[str, ...] = field(default=(), compare=False)  # the user's marks of a blank
     bounds: tuple[float, ...] = ()  # the range that simulated numbers are clipped to, if any
     fences: tuple[float, ...] = field(default=(), compare=False)  # a number beyond them is gross
@@ -77,17 +83,28 @@ class Column:
 
     def to_numbers(self, cells: pd.Series) -> np.ndarray:
         """The cells as floats, with NaN for blanks; not yet logged or scaled."""
+        if self.type == "date":
+            century = Century(*self.century) if self.century else None
+            return to_seconds(cells, self.dayfirst, century)
         if self.timed:
-            return to_seconds(cells) if self.type == "date" else duration_seconds(cells)
+            return duration_seconds(cells, self.clock)
         if not self.coded:
             return to_floats(cells, self.mark)
-        known = {category_key(level): code for code, level in enumerate(self.levels)}
+        levels = Levels(self._levels_as(cells))
         rows, spellings = pd.factorize(cells)
         codes = [
-            known.get(category_key(value), np.nan if str(value).strip() in BLANKS else UNSEEN)
+            levels.code(value, np.nan if str(value).strip() in BLANKS else UNSEEN)
             for value in spellings.tolist()
         ]
         return np.array([*codes, np.nan])[rows]
+
+    def _levels_as(self, cells: pd.Series) -> list[Any]:
+        """Times that were fitted as categories of text are durations in a file just read."""
+        if cells.dtype.kind != "m":
+            return list(self.levels)
+        seconds = parse_clocks(pd.Series(self.levels).astype(str), self.clock)
+        pairs = zip(self.levels, seconds, strict=True)
+        return [level if np.isnan(s) else pd.Timedelta(seconds=s) for level, s in pairs]
 
     def to_cells(self, numbers: np.ndarray, rounded: bool) -> Any:
         """The inverse of `to_numbers`, for one column or a block of columns of one dtype."""

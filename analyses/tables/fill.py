@@ -8,7 +8,7 @@ from torch import Tensor
 
 from .columns import Column
 from .schema import Schema
-from .text.cells import category_key
+from .text.levels import category_key
 
 
 def fill_blanks(

@@ -82,7 +82,7 @@ _NAMED_AFTER = re.compile(
 
 def identity_in_text(name: Name, spellings: pd.Index) -> str:
     """How a column with these distinct cells identifies people; empty if it does not."""
-    header, text = plain_header(name), as_text(pd.Series(spellings))
+    header, text = plain_header(name), as_text(pd.Series(spellings)).dropna()
     if matches(text[:FEW_LEVELS], _FLAG).all():  # has_surname, or no value at all
         return ""
     if text.str.contains(_EMAIL).any():

@@ -1,7 +1,6 @@
 """Which type each column of a table gets, and which columns are set aside."""
 
 import re
-from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
@@ -14,17 +13,23 @@ from ...ppl_models.errors import InputError
 from .columns import Column, Name
 from .dependence import dependent_columns
 from .files.limits import MAX_CATEGORIES
-from .identities import FEW_LEVELS, identity_in_numbers, identity_in_text
+from .identities import FEW_LEVELS, IDS, identity_in_numbers, identity_in_text
 from .number_types import ENOUGH_ROWS, Tally, default_types, number_column
 from .text import cells as text
-from .text.dates import looks_like_dates, to_seconds
-from .text.numbers import Figures, to_floats
+from .text import notes
+from .text.durations import DAY, format_clocks, resolution
+from .text.levels import Levels, levels_of
+from .text.spelling import Spelling
 
+_LONGEST = 1e12  # seconds
+_CODED = ("binary", "categorical", "ordinal")
 # The headers of row numbers. An id with few values is one too, if no value repeats.
 _COUNTER = re.compile(
     r"(?i:unnamed: \d+|index|idx|row([ _.]?(names?|num|number|no))?|no\.?|nr|#|obs|case|serial"
     r"|(.*[ _.-])?id|id[ _.-].*|subject|patient|participant|respondent)|.*[a-z]I[dD]|"
 )
+
+_TIMESTAMP = re.compile(r"(?i)time|stamp|date|epoch|nano|(?<![a-z])(t|ts|ns|at)(?![a-z])")
 
 
 class Survey:
@@ -35,6 +40,7 @@ class Survey:
     ) -> None:
         self.frame, self.types, self.weights = frame, types, weights
         self.rows = len(frame) if weights is None else float(weights.sum())
+        self.clocks = notes.noted(frame, notes.CLOCKS)
         self.numbers: dict[Name, np.ndarray] = {}
         self.tallies: dict[Name, Tally] = {}
 
@@ -48,7 +54,7 @@ class Survey:
         kinds = default_types(left_open)
         for name, tally in self.tallies.items():
             typed = replace(columns[name], type=kinds.get(name, columns[name].type))
-            columns[name] = number_column(typed, tally, scale)
+            columns[name] = _within_the_clock(number_column(typed, tally, scale), tally)
         # Columns that are nearly always zero can be proportional by accident.
         free = [
             column
@@ -82,7 +88,7 @@ class Survey:
     def _nested(self, cells: pd.Series) -> bool:
         return text.is_nested(cells)
 
-    def _tally(self, cells: pd.Series, numbers: np.ndarray, dated: bool) -> Tally:
+    def _tally(self, column: Column, numbers: np.ndarray) -> Tally:
         return Tally.of(numbers, self.weights)
 
     def _spelled(self, cells: pd.Series) -> tuple[Any, np.ndarray]:
@@ -97,48 +103,83 @@ class Survey:
             reason = "ignored" if asked == "ignore" else "nested values"
             return Column(name, "ignore", blanks=self._blanks(cells), aside=reason)
         kind = asked or _stated_type(cells.dtype)
+        column = Column(name, kind, clock=self.clocks.get(name, ""))
         if not asked and kind not in ("continuous", "date"):
-            spellings, counts = self._spelled(cells)
+            spellings, counts = self._values(cells)
             if identity := identity_in_text(name, spellings):
                 blanks = round(self.rows - counts.sum())
                 return Column(name, "ignore", blanks=blanks, aside="identifier", note=identity)
-            kind = kind or _apparent_type(spellings, counts)
-        coded = kind in ("binary", "categorical", "ordinal")
-        return (self._category if coded else self._number)(name, cells, kind)
+        if kind not in _CODED and not _stated_type(cells.dtype):
+            column = self._from_text(column, cells)
+        if column.aside:
+            return column
+        return (self._category if column.type in _CODED else self._number)(column, cells)
 
-    def _number(self, name: Name, cells: pd.Series, kind: str) -> Column:
-        numbers = as_numbers(cells, kind == "date")
-        tally = self._tally(cells, numbers, kind == "date")
-        column = Column(
-            name, kind, _number_dtype(cells, kind), blanks=round(self.rows - tally.rows)
-        )
+    def _values(self, cells: pd.Series) -> tuple[pd.Index, np.ndarray]:
+        """The distinct cells that are not blank, and their counts."""
+        spellings, counts = self._spelled(cells)
+        if isinstance(cells.dtype, pd.CategoricalDtype):
+            return spellings, counts
+        return text.without_blank_na(cells.name, spellings, counts)
+
+    def _from_text(self, column: Column, cells: pd.Series) -> Column:
+        """The column with its spelling, and with the type that this shows if it has none yet."""
+        spellings, counts = self._values(cells)
+        distinct = pd.Series(spellings, name=column.name)
+        spelling = Spelling.of(distinct, counts=counts)
+        if spelling.long and not column.type and not _TIMESTAMP.search(str(column.name)):
+            blanks = round(self.rows - counts.sum())
+            return replace(column, type="ignore", blanks=blanks, aside="identifier", note=IDS)
+        if spelling.dates:
+            century = tuple(spelling.dates.century or ())
+            column = replace(column, dayfirst=spelling.dates.dayfirst, century=century)
+            return replace(column, type=column.type or "date")
+        if spelling.clock:
+            column = replace(column, clock=spelling.clock, text=True)
+        elif spelling.kind == "number" or spelling.stray or spelling.long or column.type:
+            mark = Spelling.of(distinct, expected=True) if column.type else spelling
+            column = replace(column, mark=mark.decimal)
+        else:
+            return replace(column, type="categorical")
+        return replace(column, type=column.type or "continuous")
+
+    def _number(self, column: Column, cells: pd.Series) -> Column:
+        name = column.name
+        dtype = "timedelta64[us]" if column.text else _number_dtype(cells, column.type)
+        column = replace(column, dtype=dtype)
+        numbers = column.to_numbers(cells)
+        tally = self._tally(column, numbers)
+        column = replace(column, blanks=round(self.rows - tally.rows))
         if len(tally.values) == 0:
             return replace(column, aside="empty")
         if isinstance(name, str) and name not in self.types and not column.timed:
             identity = identity_in_numbers(name, tally)
+            if cells.dtype.kind in "iu" and _too_long(tally) and not _TIMESTAMP.search(name):
+                identity = identity or IDS
             counter = _COUNTER.fullmatch(name) and tally.whole
             if identity or (counter and tally.distinct > max(2, 0.9 * self._records)):
                 return replace(column, type="ignore", aside="identifier", note=identity)
         self.numbers[name], self.tallies[name] = numbers, tally
         return column
 
-    def _category(self, name: Name, cells: pd.Series, kind: str) -> Column:
-        spellings, counts = self._spelled(cells)
+    def _category(self, column: Column, cells: pd.Series) -> Column:
+        name, kind, (spellings, counts) = column.name, column.type, self._values(cells)
         declared = isinstance(cells.dtype, pd.CategoricalDtype)
-        column = Column(name, kind, blanks=round(self.rows - counts.sum()))
+        column = replace(column, blanks=round(self.rows - counts.sum()))
+        if column.clock and spellings.dtype.kind == "m":
+            spellings = pd.Index(format_clocks(spellings.total_seconds().to_numpy(), column.clock))
         if not counts.any():
             return replace(column, type="continuous", aside="empty")
         left_open = name not in self.types and kind != "ordinal"
         if left_open and (reason := self._not_categories(name, pd.Series(spellings), counts)):
             return replace(column, type="ignore", aside=reason)
 
-        levels = seen = _levels(spellings.tolist(), counts)
+        levels = seen = levels_of(zip(map(_plain, spellings.tolist()), counts, strict=True))
         if declared:  # keep the user's order, and the unseen rungs of an ordered scale
-            rungs = {text.category_key(c): _plain(c) for c in cells.cat.categories}
-            held = {text.category_key(level): level for level in seen}
-            levels = tuple(
-                held.get(k, c) for k, c in rungs.items() if k in held or cells.cat.ordered
-            )
+            held, rungs = Levels(seen), map(_plain, cells.cat.categories)
+            codes = [(held.code(rung), rung) for rung in rungs]
+            kept = [(code, rung) for code, rung in codes if code is not None or cells.cat.ordered]
+            levels = tuple(dict.fromkeys(rung if c is None else seen[c] for c, rung in kept))
         if (count := self._distinct(name, len(levels))) > (
             2 if kind == "binary" else MAX_CATEGORIES
         ):
@@ -161,7 +202,7 @@ class Survey:
 
     def _not_categories(self, name: Name, spellings: pd.Series, counts: np.ndarray) -> str:
         """Why text cannot be fitted as categories, if it cannot."""
-        words = text.as_text(spellings).str.lower()
+        words = text.trimmed(spellings).str.lower()
         distinct = self._distinct(name, words.nunique())
         if distinct <= FEW_LEVELS:
             return "identifier" if 2 < distinct == counts.sum() == self.rows else ""
@@ -173,8 +214,22 @@ class Survey:
         return "identifier" if distinct > 0.9 * records else "free text"
 
 
-def as_numbers(cells: pd.Series, dated: bool) -> np.ndarray:
-    return to_seconds(cells) if dated else to_floats(cells)
+def _too_long(tally: Tally) -> bool:
+    """Whether floats round these whole numbers, and not just one code for a blank among them."""
+    sizes = np.abs(tally.values)
+    return bool(sizes.max() >= 2**53 and (sizes.min() >= 1e15 or (sizes >= 2**53).sum() > 2))
+
+
+def _within_the_clock(column: Column, tally: Tally) -> Column:
+    """Made-up durations are not negative, and times do not pass midnight, unless real ones do."""
+    fitted = column.clock and column.timed and column.type == "continuous" and not column.aside
+    if not fitted or tally.values[0] < 0:
+        return column
+    low, high = column.bounds or (0.0, _LONGEST)
+    if tally.values[-1] < DAY:
+        step = max(column.step, resolution(column.clock) / 1e6)
+        high = min(high, max(tally.values[-1], DAY - step))
+    return replace(column, bounds=(low, float(high)))
 
 
 def _stated_type(dtype: Any) -> str:
@@ -186,22 +241,6 @@ def _stated_type(dtype: Any) -> str:
     if dtype.kind in "biufm":
         return "categorical" if dtype.kind == "b" else "continuous"
     return ""
-
-
-def _apparent_type(spellings: pd.Index, counts: np.ndarray) -> str:
-    words = text.as_text(pd.Series(spellings))
-    if Figures(words, counts).numeric:
-        return "continuous"
-    return "date" if looks_like_dates(words, counts) else "categorical"
-
-
-def _levels(spellings: list[Any], counts: np.ndarray) -> tuple[Any, ...]:
-    """Each category in its commonest spelling: numbers by size, then text by the alphabet."""
-    variants: dict[str, Counter[Any]] = defaultdict(Counter)
-    for spelling, count in zip(spellings, counts, strict=True):
-        variants[text.category_key(spelling)][_plain(spelling)] += count
-    keys = sorted(variants, key=lambda k: (float(k) if re.fullmatch(text.NUMBER, k) else np.inf, k))
-    return tuple(min(variants[k].items(), key=lambda v: (-v[1], str(v[0])))[0] for k in keys)
 
 
 def _plain(value: Any) -> Any:

@@ -19,8 +19,11 @@ from .columns import TYPES, UNSEEN, Column, Name
 from .files.frames import as_frame, image_shape, is_unnamed
 from .images import image_columns
 from .rules import Survey
-from .text.numbers import shown_mark
-from .text.spelling import DECIMAL, GUESSED, markers_of, without_markers
+from .text import notes
+from .text.cells import NA
+from .text.dates import Century
+from .text.durations import format_clocks
+from .text.notes import DECIMAL, GUESSED, markers_of, without_markers
 
 
 @dataclass(frozen=True, repr=False)
@@ -96,9 +99,27 @@ class Schema:
         return torch.from_numpy(np.where(self._codec.discrete, 1.0, self._codec.scales))
 
     def align(self, frame: pd.DataFrame, model: str = "the model") -> pd.DataFrame:
-        """The frame under the training names, with the training table's marks of a blank."""
-        frame = self._renamed(as_frame(frame), model)
+        """The frame under the training names, and read as the training table was.
+
+        That is with its marks of a blank, its century, and its `NA` where that was a code.
+        """
+        frame = self._renamed(self._reread(as_frame(frame), model), model)
         return without_markers(frame, {n: m for n, m in self._markers.items() if n in frame})
+
+    def _reread(self, frame: pd.DataFrame, model: str) -> pd.DataFrame:
+        """Undo what the reader had to guess from a later file alone."""
+        blanked, centuries = (notes.noted(frame, key) for key in (notes.NA_BLANKS, notes.CENTURIES))
+        if not (blanked or centuries):
+            return frame
+        columns, frame = {column.name: column for column in self.columns}, frame.copy(deep=False)
+        for own, name in zip(frame.columns, self._renamed(frame, model).columns, strict=True):
+            if (column := columns.get(name)) is None:
+                continue
+            if own in blanked and NA in column.levels:
+                frame[own] = frame[own].astype(object).where(frame[own].notna(), NA)
+            if own in centuries and column.century and frame[own].dtype.kind == "M":
+                frame[own] = Century(*column.century).place(frame[own])
+        return frame
 
     def _renamed(self, frame: pd.DataFrame, model: str) -> pd.DataFrame:
         """Where either side has no names, position decides."""
@@ -146,6 +167,19 @@ class Schema:
         frame = self._codec.decode(values, rounded, self._restored, numbers)
         if self.image_shape:
             frame.attrs["image_shape"] = self.image_shape
+        return frame
+
+    def with_clocks(self, frame: pd.DataFrame, only_text: bool = False) -> pd.DataFrame:
+        """The frame with its durations and times as the training table had them typed.
+
+        With `only_text`, those that were fitted as values stay values.
+        """
+        frame = frame.copy(deep=False)
+        for column in self.columns:
+            wanted = column.clock and (column.text or not only_text) and column.name in frame
+            if wanted and frame[column.name].dtype.kind == "m":
+                seconds = frame[column.name].dt.total_seconds().to_numpy()
+                frame[column.name] = format_clocks(seconds, column.clock)
         return frame
 
     def bounded(self, values: Tensor) -> Tensor:
@@ -260,16 +294,18 @@ class Schema:
 
 
 def _with_marks(columns: list[Column], frame: pd.DataFrame) -> tuple[Column, ...]:
-    """Keep each column's decimal mark and marks of a blank, which later rows may not show."""
+    """Keep what the reader found of each column's spelling, which later rows may not show."""
     usual, markers = "," if frame.attrs.get(DECIMAL) == "," else "", markers_of(frame)
+    centuries = notes.noted(frame, notes.CENTURIES)
 
     def marked(column: Column, dtype: Any) -> Column:
         if column.name in markers:
             column = replace(column, na_values=tuple(markers[column.name]))
-        if column.type == "ignore" or column.coded or column.timed:
+        if column.name in centuries and column.type == "date":
+            column = replace(column, century=tuple(centuries[column.name]))
+        if column.type == "ignore" or column.coded or column.timed or dtype.kind == "O":
             return column
-        mark = shown_mark(frame[column.name]) if dtype.kind == "O" else usual
-        return replace(column, mark=mark) if mark else column
+        return replace(column, mark=usual) if usual else column
 
     return tuple(map(marked, columns, frame.dtypes))
 

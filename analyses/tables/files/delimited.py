@@ -87,7 +87,7 @@ class Delimited:
 
         self.places = self.header.places(counts, firsts, self.n_rows, name)
         self.names = list(self.places)
-        cells = {column: telling[j].cells for column, j in self.places.items()}
+        cells = {column: telling[j] for column, j in self.places.items()}
         self.conventions = Conventions(cells, options, self.dialect.usual_mark, name)
         if self.n_rows > 2 and says_total(closing):
             [total] = self.frames(self.n_rows - 1, self.n_rows, self.names, 1)

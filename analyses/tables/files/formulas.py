@@ -4,11 +4,9 @@ import re
 
 import pandas as pd
 
-# A spreadsheet runs text that starts like this, unless an apostrophe comes first. Text that
-# already has such an apostrophe gets another, so that reading can always take one off.
-FORMULA = r"(?s)'*(\s*[-=+@]|[\t\r]).*"
+from ..text.cells import FORMULA
 
-# These start with a sign too, but call no function and name no other cell.
+# These start with a sign, as a formula may, but call no function and name no other cell.
 _DIGITS = "[.,]?[0-9][0-9.,:'’ \u00a0\u202f]*(?:[eE][-+]?[0-9]+)?"
 _CURRENCY = r"(?:(?:R|US)?[$€£¥₹₩₽₺₪] ?|[A-Z]{3} )"
 _UNIT = r"""[^-+*/^&=<>()|!@,;:"0-9][^-+*^&=<>()|!@,;:"]{0,15}"""
@@ -26,8 +24,3 @@ def escaped(cells: pd.Series) -> pd.Series:
     """Text with an apostrophe before each formula."""
     risky = cells.str.fullmatch(FORMULA) & ~cells.str.fullmatch(_HARMLESS)
     return cells.mask(risky.fillna(False), "'" + cells)
-
-
-def unescaped(cell: str) -> str:
-    """A cell without the apostrophe that `escaped` put before it."""
-    return cell[1:] if cell.startswith("'") and re.fullmatch(FORMULA, cell) else cell

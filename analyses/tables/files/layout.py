@@ -14,8 +14,7 @@ import pyarrow.compute as pc
 
 from ....ppl_models.errors import InputError
 from ..columns import Name
-from ..text.cells import BLANKS, NOT_NUMBERS
-from .formulas import unescaped
+from ..text.cells import BLANKS, NOT_NUMBERS, unescaped
 
 SAMPLE_ROWS = 200
 _FIGURE = re.compile(r"[-+−]?(\d[\d.,]*|[.,]\d+)([eE][-+]?\d+)?")

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -17,11 +17,8 @@ from pyarrow.parquet import ParquetFile
 from ....ppl_models.errors import InputError
 from ..align import some
 from ..columns import Name
-from ..conventions import Conventions, Telling
-from ..text.cells import as_text, filled
-from ..text.dates import looks_like_dates
-from ..text.numbers import Figures
-from ..text.spelling import DECIMAL
+from ..text.notes import without_notes
+from ..text.spelling import Spelling, parsed_text, table_attrs
 from . import limits
 from .frames import with_plain_names
 from .options import Options
@@ -29,7 +26,6 @@ from .read_errors import reading
 from .write import PARQUET
 
 _TEXT = (pa.string(), pa.large_string(), pa.string_view())
-_FIRST_ROWS = 1000
 _BUFFER = 2**16  # for each column; with no buffer, Arrow reads a whole row group at once
 # Formats in which a log says which of the Parquet files, and which of their rows, still count.
 _VERSIONED = {
@@ -176,27 +172,23 @@ class Parquet:
         return any(abs(end or 0) > 2**53 for pair in ends for end in pair)
 
     def _respelled(self, frame: pd.DataFrame) -> pd.DataFrame:
-        known = self._conventions
-        names = [n for n in known.read if n not in known.plain and known.read[n].dtype.kind != "O"]
-        spelled = {n: _trimmed(pa.array(frame[n], from_pandas=True)) for n in names if n in frame}
-        for name, cells in known.frame(spelled).items():
-            frame[name] = cells
-        frame.attrs = {k: v for k, v in frame.attrs.items() if k != DECIMAL} | known.attrs
+        for name in frame.columns.intersection(list(self.spellings)):
+            cells = _trimmed(pa.array(frame[name], from_pandas=True))
+            frame[name] = self.spellings[name].parse(cells)
+        frame.attrs = without_notes(frame.attrs) | table_attrs(self.spellings)
         return frame
 
     @cached_property
-    def _conventions(self) -> Conventions:
-        """Only columns of text that start as numbers or dates are read through."""
-        telling, text = {}, {f.name for f in self.schema if f.type in _TEXT}
-        for name in self.names:
-            field = self.fields.get(name, name)
-            if field in text and _spells_values(self._column(field, self.parts)):
-                column = Telling(_FIRST_ROWS, self.options.marks)
-                for cells in self._column(field, self.parts):
-                    column.add(_trimmed(cells))
-                telling[name] = column.cells
-        marks = {n: m for n, m in self.options.markers(self.names).items() if n in telling}
-        return Conventions(telling, replace(self.options, na_values=marks), "", self.name)
+    def spellings(self) -> dict[Name, Spelling]:
+        """Of the columns of text that are read as numbers, dates or durations."""
+
+        def blocks(field: Any) -> Iterator[pa.Array]:
+            return map(_trimmed, self._column(field, self.parts))
+
+        text, given = {f.name for f in self.schema if f.type in _TEXT}, self.options
+        fields = {name: self.fields.get(name, name) for name in self.names}
+        columns = {name: blocks(field) for name, field in fields.items() if field in text}
+        return parsed_text(columns, given.markers(self.names), given.decimal, given.dayfirst)
 
     def _column(self, field: Any, parts: list[Part]) -> Iterator[pa.Array]:
         return (batch[field] for part in parts for _, batch in part.batches([field], 2**18))
@@ -216,12 +208,6 @@ def _trimmed(cells: pa.Array | pa.ChunkedArray) -> pa.Array:
     """Text as a CSV file's grid holds it."""
     text = pa.chunked_array([cells]).cast(pa.large_string()).fill_null("")
     return pc.utf8_trim_whitespace(text).combine_chunks()
-
-
-def _spells_values(column: Iterator[pa.Array]) -> bool:
-    starts = (filled(as_text(cells.drop_null().unique().to_pandas())) for cells in column)
-    first = next((start[:_FIRST_ROWS] for start in starts if len(start)), None)
-    return first is not None and (Figures(first).numeric or looks_like_dates(first))
 
 
 def _as_type(cells: pd.Series, dtype: Any) -> pd.Series:

@@ -1,11 +1,14 @@
-"""What a cell of text means: a blank, a number or a category."""
+"""Which cells of text are blanks, and the patterns that all kinds of cell share."""
 
 import re
-import unicodedata
+from collections import defaultdict
+from collections.abc import Collection, Iterable
 from typing import Any
 
 import numpy as np
 import pandas as pd
+
+Name = str | int  # of a column
 
 BLANKS = frozenset(["", "?", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null"])
 # These can be real categories ("None", "Na", "-"), so they are blanks only among numbers or dates.
@@ -16,26 +19,51 @@ NOT_NUMBERS = (
 NUMBER = r"(?i)[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)"
 PADDED_CODE = r"(?:0\d+|\+[1-9]\d{10,14})"  # the postcode 08123, or the telephone +12025550143
 
-_TRUTH = {"false": "0", "true": "1"}
+# A spreadsheet runs text that starts like this, unless an apostrophe comes first. Text that
+# already has such an apostrophe gets another, so that reading can always take one off.
+FORMULA = r"(?s)'*(\s*[-=+@]|[\t\r]).*"
+
+NA = "NA"  # a blank, except among codes like it
+_CODE = "[A-Z]{2}|EMEA|APAC|APJ|LATAM|MENA|ANZ"  # the longer ones are the regions beside NA
+_SHORT_WORDS = frozenset(["NO", "SI", "JA", "OK", "KO", "NG", "ON", "HI", "LO", "UP", "AM", "PM"])
+_PLACE_HEADER = r"(?i)country|continent|(?<![a-z])(region|iso|nation(ality)?)(?![a-z])"
 
 
 def is_numeric(dtype: Any) -> bool:
     return dtype.kind in "biuf"
 
 
+def trimmed(cells: pd.Series) -> pd.Series:
+    return cells.astype("string[pyarrow]").str.strip()
+
+
 def as_text(cells: pd.Series) -> pd.Series:
     """The cells as text without outer spaces; blanks are NA."""
-    text = cells.astype("string[pyarrow]").str.strip()
+    text = trimmed(cells)
     return text.mask(text.isin(BLANKS))
 
 
 def spelled(cells: pd.Series, weights: np.ndarray | None) -> tuple[pd.Index, np.ndarray]:
-    """The distinct cells that are not blank, and the weight of the rows that hold each."""
+    """The distinct cells that are not blank, and the weight of the rows that hold each.
+
+    `NA` is among them, as it takes the whole column to tell: see `without_blank_na`.
+    """
     rows, spellings = pd.factorize(cells)
     counts = np.bincount(rows + 1, weights, len(spellings) + 1)[1:]
     if not isinstance(cells.dtype, pd.CategoricalDtype) and cells.dtype.kind == "O":
-        counts = counts * as_text(pd.Series(spellings)).notna().to_numpy()
+        counts = counts * ~trimmed(pd.Series(spellings)).isin(BLANKS - {NA}).to_numpy(bool)
     return spellings[counts > 0], counts[counts > 0]
+
+
+def without_blank_na(
+    name: object, spellings: pd.Index, counts: np.ndarray
+) -> tuple[pd.Index, np.ndarray]:
+    """A whole column's distinct cells and their counts, with `NA` only if it is a code."""
+    text = trimmed(pd.Series(spellings))
+    na = (text == NA).to_numpy(bool)
+    if not na.any() or is_na_a_code(name, set(filled(text))):
+        return spellings, counts
+    return spellings[~na], counts[~na]
 
 
 def is_nested(cells: pd.Series) -> bool:
@@ -50,6 +78,12 @@ def matches(text: pd.Series, pattern: str) -> np.ndarray:
     return np.asarray(text.str.fullmatch(f"(?:{pattern})").fillna(False), dtype=bool)
 
 
+def fitting(cells: Collection[str], pattern: str) -> np.ndarray:
+    """`matches`, for a few cells that Python holds."""
+    fits = re.compile(pattern).fullmatch
+    return np.array([fits(cell) is not None for cell in cells], dtype=bool)
+
+
 def filled(text: pd.Series) -> pd.Series:
     """The cells that are not a usual way to say "no value" in a column of numbers or dates."""
     return text[text.notna().to_numpy() & ~matches(text, NOT_NUMBERS)]
@@ -61,8 +95,25 @@ def mostly(fits: np.ndarray, counts: np.ndarray) -> bool:
     return bool(fits.any() and (nearly_all_cells or fits.sum() >= 5 * (~fits).sum()))
 
 
-def category_key(value: Any) -> str:
-    """One spelling for all the ways to write a category: ' Male' and 'MALE.', or 1 and '1.0'."""
-    text = " ".join(unicodedata.normalize("NFKC", str(value)).casefold().split())
-    text = re.sub(r"(?<=[^\W\d_]{2})\.$", "", text)
-    return _TRUTH.get(text) or re.sub(r"^(-?\d+)\.0+$|^([\d-]{10}) 00:00:00$", r"\1\2", text)
+def unescaped(cell: str) -> str:
+    """A cell without the apostrophe that was put before it to guard a formula."""
+    return cell[1:] if cell.startswith("'") and re.fullmatch(FORMULA, cell) else cell
+
+
+def is_na_a_code(name: object, others: Collection[str]) -> bool:
+    """Whether `NA` is Namibia or North America, given the column's other distinct cells."""
+    if not others:
+        return bool(re.search(_PLACE_HEADER, str(name)))
+    codes = {cell for cell in others if re.fullmatch(_CODE, cell)}
+    if 2 * len(codes) <= len(others) or codes <= _SHORT_WORDS:
+        return False
+    genotypes = all(re.fullmatch("[ACGT]{2}|[AB]{2}", code) for code in codes)
+    return not (genotypes and any(code[0] == code[1] for code in codes))
+
+
+def commonest(counted: Iterable[tuple[str, float]]) -> str:
+    """The text with the most rows, or the first of several; empty if there is none."""
+    totals: dict[str, float] = defaultdict(float)
+    for text, rows in counted:
+        totals[text] += rows
+    return max(totals, key=totals.__getitem__, default="")

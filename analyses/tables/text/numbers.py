@@ -1,112 +1,193 @@
 """Numbers as people write them: 1.234,5 and $1,234.50, (12) and 12 %."""
 
 import re
-from collections.abc import Collection
-from contextlib import suppress
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple, Self
 
 import numpy as np
-import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from ....ppl_models.errors import InputError
-from .cells import NUMBER, PADDED_CODE, as_text, filled, is_numeric, matches, mostly
+from .cells import NUMBER, PADDED_CODE, commonest, fitting, mostly
 
+_UNGROUPED = NUMBER.removeprefix("(?i)")
 # Numbers with each decimal mark; the other mark, a space or an apostrophe may group thousands.
 STYLES = {
-    ".": NUMBER + r"|[-+]?[1-9]\d{0,2}([, '’]\d{3})+(\.\d*)?",
-    ",": NUMBER.replace(r"\.", ",") + r"|[-+]?[1-9]\d{0,2}([. '’]\d{3})+(,\d*)?",
+    ".": rf"(?i:{_UNGROUPED})|[-+]?[1-9]\d{{0,2}}([, '’]\d{{3}})+(\.\d*)?",
+    ",": rf"(?i:{_UNGROUPED})".replace(r"\.", ",") + r"|[-+]?[1-9]\d{0,2}([. '’]\d{3})+(,\d*)?",
 }
 _GROUPING = {".": "[, '’]", ",": "[. '’]"}
 _UNIT = r"(?<=\d) [^\d\s.,]{1,6}$"
 _FEW_VALUES = 10  # "36 months" and "60 months" are categories, and so are "5%" and "10%"
+_PARTS = r"(.*?)([.,]?\d(?:[\d.,'’\s]*\d)?)([eE][-+]?\d+)?(.*)"  # before, digits, power, after
+_TICKS = r"[1-9]\d?(, ?[1-9]\d?)*"
+_SIGNIFICANT = 6  # digits of a number that the column's own decimals cannot hold
 
 
-class Figures:
-    """A column of text, read as numbers.
+@dataclass(frozen=True)
+class NumberParser:
+    """What stands around a column's digits, and how to take it off."""
 
-    `numeric` says whether that is what it holds, and `marks` which decimal marks fit it best.
+    unit: str = ""
+    symbol: str = ""  # a currency or the percent sign; amounts in a second one stay unreadable
+
+    @classmethod
+    def of(cls, cells: Collection[str], expected: bool) -> Self:
+        text = cls().bare(pa.array(cells, pa.large_string())).to_pylist()
+        many = len(text) > _FEW_VALUES or expected
+        units = [found[0] if (found := re.search(_UNIT, cell)) else "" for cell in text]
+        unit = commonest((unit, 1) for unit in units if unit)
+        shared = many and mostly(np.array(units) == unit, np.ones(len(units)))
+        symbol = re.search("[%$€£¥₹]", "".join(text)) if many else None
+        return cls(unit if shared else "", symbol[0] if symbol else "")
+
+    def bare(self, cells: pa.Array) -> pa.Array:
+        """Numbers without typography, the unit or currency, or an accountant's way with minus."""
+        if not pc.all(pc.string_is_ascii(cells), min_count=0).as_py():
+            cells = pc.replace_substring_regex(pc.utf8_normalize(cells, "NFKC"), "[−–]", "-")
+        if self.unit:
+            cells = pc.replace_substring_regex(cells, rf"\Q{self.unit}\E$", "")
+        if self.symbol:
+            around = rf"^([-+(]?)[{self.symbol}] ?| ?[{self.symbol}](\)?)$"
+            cells = pc.replace_substring_regex(cells, around, r"\1\2")
+        return pc.replace_substring_regex(cells, r"^\(([\d.,]+)\)$|^([\d.,]+)-$", r"-\1\2")
+
+    def plain(self, cells: pa.Array, mark: str) -> pa.Array:
+        """The cells as programs write numbers, with null for what is not a number."""
+        bare = self.bare(cells)
+        fits = pc.match_substring_regex(bare, f"^(?:{STYLES[mark]})$")
+        plain = pc.replace_substring_regex(bare, rf"^\+|{_GROUPING[mark]}", "")
+        return pc.if_else(fits, pc.replace_substring(plain, ",", "."), None)
+
+
+class NumberReadings:
+    """A sample of a column's cells, read as numbers with each decimal mark.
+
+    `numeric` says whether that is what they are, and `marks` which decimal marks fit them best.
     """
 
-    def __init__(self, text: pd.Series, weights: np.ndarray | None = None, expected: bool = False):
-        self.text = text
-        ones = pd.Series(1.0 if weights is None else weights, pd.RangeIndex(len(text)))
-        counts = ones.groupby(text.array, sort=False).sum()
-        spellings = filled(counts.index.to_series())
-        self.bare = _bare(spellings, expected)
-        self.fits = {mark: matches(self.bare, style) for mark, style in STYLES.items()}
-        self.either = self.fits["."] | self.fits[","]
+    def __init__(self, name: object, sample: Mapping[str, float], expected: bool) -> None:
+        self.name, self.sample, self.cells = name, sample, np.array(list(sample), dtype=object)
+        self.parser = NumberParser.of(list(sample), expected)
+        bare = self.parser.bare(pa.array(list(sample), pa.large_string())).to_pylist()
+        self.fits = {mark: fitting(bare, style) for mark, style in STYLES.items()}
+        either = self.fits["."] | self.fits[","]
         best = max(fits.sum() for fits in self.fits.values())
         self.marks = {mark for mark, fits in self.fits.items() if fits.sum() == best}
-        codes = matches(spellings, PADDED_CODE).any()
-        self.numeric = not codes and mostly(self.either, counts.loc[spellings].to_numpy())
-
-    @property
-    def doubtful(self) -> pd.Series:
-        """The cells that these alone leave open to two readings."""
-        parted = self.either & matches(self.bare, ".*[.,].*")
-        return self.bare[parted & (len(self.marks) > 1)]
+        codes = fitting(sample, PADDED_CODE).any()
+        self.numeric = not codes and mostly(either, np.array(list(sample.values())))
+        # The cells that these alone leave open to two readings.
+        self.doubtful = self.cells[either & fitting(bare, ".*[.,].*") & (len(self.marks) > 1)]
 
     def mark(self, shown: Collection[str] = (), usual: str = "") -> str:
         """The decimal mark: by these cells, else as other columns have `shown`, else as usual."""
-        if (doubtful := self.doubtful).empty:
+        if len(self.marks) == 1:
             return max(self.marks)
         if len(shown) == 1:
             return max(shown)
-        if usual == "." or not (usual or shown or "," in doubtful.iloc[0]):
+        if len(self.doubtful) == 0:
+            return ""
+        if usual == "." or not (usual or shown or "," in self.doubtful[0]):
             return "."
         raise InputError(
-            f"In column {self.text.name!r}, {doubtful.iloc[0]!r} could have decimals or thousands; "
+            f"In column {self.name!r}, {self.doubtful[0]!r} could have decimals or thousands; "
             "read the file with the option decimal set to '.' or ','."
         )
 
-    def strays(self, mark: str) -> list[str]:
-        """The cells that are neither numbers nor blanks."""
-        return list(self.bare.index[~self.fits[mark]])
 
-    def plain(self, mark: str) -> pd.Series:
-        """The cells respelled as programs write numbers; strays stay as they are."""
-        plain = self.bare.str.replace(_GROUPING[mark], "", regex=True).str.replace(",", ".")
-        spelled = plain.str.removeprefix("+").where(self.fits[mark], self.bare.index.to_series())
-        return spelled.reindex(self.text).reset_index(drop=True)
-
-
-def shown_mark(cells: pd.Series) -> str:
-    """The decimal mark of numbers that are held as text, if they leave no doubt of it."""
-    marks = Figures(as_text(cells), expected=True).marks
-    return "" if len(marks) > 1 else max(marks)
-
-
-def to_floats(cells: pd.Series, shown: str = "") -> np.ndarray:
-    """Numbers, with NaN for blanks. Durations are in seconds.
-
-    Text such as 1.234 is read by the decimal mark that earlier rows have `shown`.
-    """
-    if cells.dtype.kind == "m":
-        cells = cells.dt.total_seconds()
-    if is_numeric(cells.dtype):
-        return np.asarray(cells.to_numpy(float, na_value=np.nan))
-    objects = cells.to_numpy(object, na_value=np.nan)
-    if shown != "," or pd.api.types.infer_dtype(objects) != "string":
-        with suppress(TypeError, ValueError):
-            return np.asarray(objects.astype(float))
-    figures = Figures(as_text(cells), expected=True)
-    mark = figures.mark(shown)
-    if strays := figures.strays(mark):
-        raise InputError(
-            f"Column {cells.name!r} holds numbers but also {strays[0]!r}; list that in na_values "
-            "(--na) if it marks a blank, or fit with the type 'categorical' or 'ignore'."
-        )
-    return np.asarray(figures.plain(mark).to_numpy(object, na_value=np.nan).astype(float))
+def ticked_boxes(sample: Mapping[str, float]) -> bool | None:
+    """Whether cells such as 2,5 beside 1 and 3 list the boxes ticked; None if they may or not."""
+    if not fitting(sample, _TICKS).all():
+        return False
+    answers = [[int(box) for box in cell.split(",")] for cell in sample]
+    lists = [boxes for boxes in answers if len(boxes) > 1]
+    if not lists or any(len(set(boxes)) < len(boxes) for boxes in lists):
+        return False
+    if any(len(boxes) > 2 for boxes in lists):
+        return True
+    options = {box for boxes in answers for box in boxes}
+    alone = sum(rows for cell, rows in sample.items() if "," not in cell) / sum(sample.values())
+    if not alone or max(options) > max(9, 2 * len(options)):
+        return False
+    ascending = all(first < second for first, second in lists)
+    # Measured to one decimal, a tenth of the cells are whole, and the digits come in any order.
+    varied = len(lists) >= (5 if ascending else 10) and len({boxes[1] for boxes in lists}) > 1
+    if varied and alone >= 0.25 and max(options) <= len(options):
+        return True
+    return None if ascending else False
 
 
-def _bare(spellings: pd.Series, expected: bool) -> pd.Series:
-    """Numbers without typography, a shared unit or currency, or an accountant's way with minus."""
-    text = spellings.str.normalize("NFKC").astype("string[pyarrow]")
-    text = text.str.replace("[−–]", "-", regex=True)
-    many = len(text) > _FEW_VALUES
-    unit = re.search(_UNIT, text.iloc[0]) if many else None
-    if unit and mostly(matches(text, f".*{re.escape(unit[0])}"), np.ones(len(text))):
-        text = text.str.removesuffix(unit[0])
-    symbol = re.search("[%$€£¥₹]", "".join(text.iloc[:100])) if many or expected else None
-    if symbol:  # amounts in a second currency stay unreadable
-        text = text.str.replace(f"^([-(]?)[{symbol[0]}] ?| ?[{symbol[0]}]$", r"\1", regex=True)
-    return text.str.replace(r"^\(([\d.,]+)\)$|^([\d.,]+)-$", r"-\1\2", regex=True)
+class _Typed(NamedTuple):
+    """The parts of a number as it was typed."""
+
+    around: str  # such as "(${})"
+    whole: str
+    fraction: str
+    power: str
+
+    @classmethod
+    def of(cls, parts: re.Match[str], mark: str) -> Self:
+        before, digits, power, after = parts.groups("")
+        whole, _, fraction = digits.partition(mark)
+        return cls(before + "{}" + after, whole, fraction, power)
+
+    @property
+    def negative(self) -> bool:
+        return bool(re.search(r"[-−–(].*\{|\}[-−–]", self.around))
+
+
+@dataclass(frozen=True)
+class NumberForm:
+    """How a column writes a number."""
+
+    mark: str = "."
+    grouping: str = ""
+    decimals: tuple[int, int] = (0, 0)  # the fewest and the most
+    power: str = ""  # the letter before an exponent, if most cells have one
+    positive: str = "{}"  # what stands around the digits
+    negative: str = "-{}"
+
+    @classmethod
+    def of(cls, sample: Mapping[str, float], mark: str) -> Self:
+        found = ((re.fullmatch(_PARTS, cell), rows) for cell, rows in sample.items())
+        typed = [(_Typed.of(parts, mark), rows) for parts, rows in found if parts]
+        power = commonest((cell.power[:1], rows) for cell, rows in typed)
+        if power:
+            places = [len(cell.fraction) for cell, _ in typed if cell.power]
+        else:  # 1.5e-07 among plain numbers has eight decimals
+            places = [max(0, len(cell.fraction) - int(cell.power[1:] or 0)) for cell, _ in typed]
+        long = [(cell.whole, rows) for cell, rows in typed if len(cell.whole) > 3]
+        grouping = commonest((re.sub(r"\d", "", whole)[:1], rows) for whole, rows in long)
+        positive = commonest((cell.around, rows) for cell, rows in typed if not cell.negative)
+        negative = commonest((cell.around, rows) for cell, rows in typed if cell.negative)
+        positive = positive or re.sub("[-−–()]", "", negative) or "{}"
+        negative = negative or "-" + positive.replace("+", "")
+        decimals = min(places, default=0), max(places, default=0)
+        return cls(mark, grouping, decimals, power, positive, negative)
+
+    def format(self, values: Iterable[float]) -> list[str]:
+        return [self._written(value) for value in values]
+
+    def _written(self, value: float) -> str:
+        if not np.isfinite(value):
+            return str(value)
+        digits = self._digits(abs(value))
+        return (self.negative if value < 0 else self.positive).replace("{}", digits)
+
+    def _digits(self, size: float) -> str:
+        fewest, most = self.decimals
+        if self.power:
+            return f"{size:.{max(most, 1)}{self.power}}".replace(".", self.mark)
+        if isinstance(size, int):
+            text = str(size)
+        elif size % 1 and (most == 0 or round(size, most) == 0):
+            # Whole numbers come rounded, so these few cells hide how fine the column is.
+            places = _SIGNIFICANT if most == 0 else 1
+            text = np.format_float_positional(size, max(1, places - 1 - int(np.log10(size) // 1)))
+        else:
+            text = np.format_float_positional(size, most)
+        whole, _, fraction = text.partition(".")
+        fraction = fraction.rstrip("0").ljust(fewest, "0")
+        return f"{int(whole):,}".replace(",", self.grouping) + (fraction and self.mark + fraction)

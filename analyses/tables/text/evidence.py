@@ -1,0 +1,119 @@
+"""What a column of text shows of its spelling, gathered block by block in bounded memory.
+
+Everything here is the first of its kind or a count, so it is the same for blocks of any size.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from .cells import BLANKS
+
+MOST_CELLS = 256  # distinct ones, which is room for every country
+MOST_SHAPES = 5000  # a column of more is text
+_NINES = bytes.maketrans(b"012345678", b"9" * 9)
+_LONG = r"[-+]?\d{16,}"  # a float may round these
+_DAY_FIRST_OR_SECOND = r"^(?P<both>\d\d?[-/. ]\w+)[-/. ](?P<year>\d\d)"
+
+
+class Evidence:
+    """A column's first distinct cells, and how many cells have each shape, such as -9,999.9."""
+
+    def __init__(self, marks: Iterable[str] = ()) -> None:
+        self.marks = tuple(marks)  # the user's marks of a blank
+        self.marked = False  # whether any cell is one of them
+        self.cells: Counter[str] = Counter()
+        self.complete = True  # whether those are all the distinct cells, with their counts
+        self.shapes: Counter[str] = Counter()
+        self.examples: dict[str, str] = {}  # the first cell of each shape
+        self.dates: dict[str, dict[str, str]] = {"both": {}, "year": {}}  # first cells, by field
+        self.largest = 0.0  # of the long whole numbers
+
+    def add(self, cells: pa.Array, counts: np.ndarray | None = None) -> None:
+        """Take in trimmed cells, which each stand for one row or for `counts` of them."""
+        cells = cells.fill_null("") if cells.null_count else cells
+        if self.marks:
+            kept = pc.invert(pc.is_in(cells, pa.array(self.marks, cells.type)))
+            self.marked |= kept.false_count > 0
+            cells, counts = cells.filter(kept), None if counts is None else counts[np.asarray(kept)]
+        if len(cells) == 0 or self.varied:
+            return
+        # Most columns of numbers show all the distinct cells that are wanted at once.
+        for rows in (slice(4 * MOST_CELLS), slice(4 * MOST_CELLS, None)):
+            if self.complete:
+                self._add_cells(cells[rows], None if counts is None else counts[rows])
+        self._add_shapes(cells, counts)
+
+    @property
+    def varied(self) -> bool:
+        return len(self.shapes) > MOST_SHAPES
+
+    @property
+    def blanks(self) -> set[str]:
+        """The usual marks of a blank that the column holds. They are their own shapes."""
+        return set(BLANKS.intersection(self.shapes))
+
+    def sample(self) -> dict[str, float]:
+        """Cells that stand for the column, blanks aside, and the rows that each stands for."""
+        if self.complete:
+            return {cell: rows for cell, rows in self.cells.items() if cell not in BLANKS}
+        dates = [cell for firsts in self.dates.values() for cell in firsts.values()]
+        cells = list(dict.fromkeys([*self.cells, *self.examples.values(), *dates]))
+        shapes = _shapes(pa.array(cells, pa.large_string())).to_pylist()
+        alike = Counter(shapes)
+        pairs = zip(cells, shapes, strict=True)
+        return {cell: self.shapes[s] / alike[s] for cell, s in pairs if cell not in BLANKS}
+
+    def _add_cells(self, cells: pa.Array, counts: np.ndarray | None) -> None:
+        for cell, rows in _counted(cells, counts, MOST_CELLS + 1).items():
+            if len(self.cells) == MOST_CELLS and cell not in self.cells:
+                self.complete = False
+                return
+            self.cells[cell] += rows
+
+    def _add_shapes(self, cells: pa.Array, counts: np.ndarray | None) -> None:
+        shapes = _shapes(cells)
+        found = _counted(shapes, counts, MOST_SHAPES + 1)
+        self.shapes.update(found)
+        if new := [shape for shape in found if shape not in self.examples]:
+            self.examples |= _firsts(new, shapes, cells)
+        if any(re.fullmatch(_LONG, shape) for shape in found):
+            long = cells.filter(pc.match_substring_regex(cells, f"^{_LONG}$"))
+            self.largest = max(self.largest, pc.max(pc.abs(long.cast(pa.float64()))).as_py())
+        if any(re.match(_DAY_FIRST_OR_SECOND, shape) for shape in found):
+            distinct = cells.unique()
+            fields = pc.extract_regex(distinct, _DAY_FIRST_OR_SECOND).flatten()
+            for firsts, keys in zip(self.dates.values(), fields, strict=True):
+                new = [k for k in keys.drop_null().unique().to_pylist() if k not in firsts]
+                firsts |= _firsts(new[: MOST_SHAPES - len(firsts)], keys, distinct)
+
+
+def _counted(cells: pa.Array, counts: np.ndarray | None, most: int) -> dict[str, int]:
+    """The first distinct cells, and the rows that hold each."""
+    coded = cells.dictionary_encode()
+    rows = np.bincount(np.asarray(coded.indices), counts)[:most]
+    return dict(zip(coded.dictionary[:most].to_pylist(), rows.tolist(), strict=True))
+
+
+def _firsts(wanted: list[str], keys: pa.Array, cells: pa.Array) -> dict[str, str]:
+    """The first cell with each wanted key."""
+    rows = pc.index_in(pa.array(wanted, keys.type), keys)
+    return dict(zip(wanted, cells.take(rows).to_pylist(), strict=True))
+
+
+def _shapes(cells: pa.Array) -> pa.Array:
+    """Each digit as 9, but for a leading 0. A regular expression would take ten times as long."""
+    _, offsets, data = cells.buffers()
+    if not data:
+        return cells
+    edges = np.frombuffer(offsets, np.int64)[cells.offset :][: len(cells) + 1]
+    text, edges = data[int(edges[0]) : int(edges[-1])], edges - edges[0]
+    shapes = np.frombuffer(bytearray(text).translate(_NINES), np.uint8)
+    starts = edges[:-1][np.diff(edges) > 0]
+    shapes[starts[np.frombuffer(text, np.uint8)[starts] == ord("0")]] = ord("0")
+    buffers = [None, pa.py_buffer(edges), pa.py_buffer(shapes)]
+    return pa.Array.from_buffers(cells.type, len(cells), buffers)
