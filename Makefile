@@ -46,6 +46,7 @@ bench: .venv/installed
 	$(BIN)/python benchmarks/start_up.py
 	$(BIN)/python benchmarks/wide.py
 	$(BIN)/python benchmarks/large.py
+	$(BIN)/python benchmarks/reading.py
 	$(BIN)/python benchmarks/evidence.py $(DATA)
 	$(BIN)/python benchmarks/answers.py $(DATA)
 	$(BIN)/python benchmarks/mixture_optima.py $(DATA)

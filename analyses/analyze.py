@@ -28,8 +28,8 @@ from .report.build import Report, write_report
 from .report.subject import Subject, digest
 from .settings import device_from, seed_from
 from .split import choose_columns, find_columns, likely_group
+from .tables.files.open import as_source
 from .tables.files.samples import Sample
-from .tables.files.source import as_source
 from .tables.files.write import write_csv
 from .tables.folders import check_target, replacing
 

@@ -61,7 +61,7 @@ class Data:
     key: Annotated[str | None, _option("The array to take from an npz file.", "NAME")] = None
 
     def open(self) -> "Source":
-        from .tables.files.source import open_table
+        from .tables.files.open import open_table
 
         return open_table(
             self.path,

@@ -20,8 +20,8 @@ from ...ppl_models.errors import InputError, whole
 from ..settings import seed_from
 from ..tables.align import some
 from ..tables.files.frames import as_frame
+from ..tables.files.open import as_source
 from ..tables.files.samples import in_memory
-from ..tables.files.source import as_source
 from ..tables.files.write import check_file, write_blocks
 from ..tables.fill import fill_blanks, solve_dependences
 from ..tables.rules import FEW_LEVELS

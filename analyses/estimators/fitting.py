@@ -19,7 +19,8 @@ from ...ppl_models.errors import FitError, InputError
 from ..checkpoints import Checkpoint
 from ..settings import device_from, seed_from, settings_of
 from ..tables.files.frames import as_frame
-from ..tables.files.source import Source, as_source
+from ..tables.files.open import as_source
+from ..tables.files.source import Source
 from ..tables.scan import scan
 from ..tables.spool import Spool
 from .training_data import training_rows

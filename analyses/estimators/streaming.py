@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from ...inference.progress import track
 from ..tables.files.frames import as_frame, in_kind, is_columnar
-from ..tables.files.source import as_source
+from ..tables.files.open import as_source
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 

@@ -22,7 +22,7 @@ _HOMES = {
     "compare_models": "analyses.compare_models",
     "compare_posteriors": "analyses.compare_posteriors",
     "load": "analyses.store",
-    "open_table": "analyses.tables.files.source",
+    "open_table": "analyses.tables.files.open",
     "plot_calibration": "analyses.report.guides",
     "plot_correlations": "analyses.report.relations",
     "plot_ellipses": "analyses.report.clusters",

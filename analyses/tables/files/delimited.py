@@ -1,199 +1,260 @@
-"""A long CSV file, read a range of rows at a time. Opening it takes one pass, to settle how."""
+"""Delimited text of any size. One pass settles how it is read, and later passes read its rows."""
 
-import codecs
-import re
 from collections.abc import Iterator, Sequence
-from itertools import chain
-from pathlib import Path
+from copy import deepcopy
+from dataclasses import dataclass
+from math import ceil
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from pyarrow import csv
+import pyarrow.compute as pc
 
 from ....inference.progress import track
 from ....ppl_models.errors import InputError
 from ..columns import Name
-from ..conventions import Conventions, Telling
+from ..text.evidence import Evidence
+from ..text.spelling import Spelling, decide, table_attrs
 from . import limits
-from .grids import ENCODINGS, HEAD, Dialect, is_binary, not_text, opened
-from .layout import Header, adds_up, says_total, trimmed, without_notes
+from .decoding import Text
+from .dialect import Dialect
+from .layout import SAMPLE_ROWS, Header, filled_cells, no_rows, rows_above_notes, says_total
 from .options import Options
 
-_EXPANSION = 4  # a cell takes at least 2 bytes as text, and 8 as a number
-_FIRST_ROWS = 1000  # enough for every rule that looks at the top of a file
+EXPANSION = 4  # a cell takes at least 2 bytes as text, and 8 as a number
+_WIDE = 250  # columns; past this, chunks grow so that the work done for each column is spread
 
 
-def is_long(file: Path) -> bool:
-    """Whether the text may be too much to hold. A pipe cannot be read twice, so it must not be."""
-    if not file.is_file():
-        return False
-    left = limits.SMALL_BYTES // _EXPANSION
-    with opened(file) as stream:
-        while left >= 0 and (data := stream.read(2**20)):
-            left -= len(data)
-    return left < 0
+class Records(NamedTuple):
+    texts: list[str]  # as they were typed, with their line ends
+    rows: np.ndarray  # of the table; -1 for titles, header, empty lines, totals and notes
+
+
+@dataclass(frozen=True)
+class Span:
+    """Where a chunk lies in its file."""
+
+    above: int  # records before it
+    length: int  # its records
+    start: int  # rows before it
+    skipped: np.ndarray  # its records that lie above the data, or are empty lines
+
+    @property
+    def kept(self) -> np.ndarray:
+        return np.delete(np.arange(self.length), self.skipped)
+
+    @property
+    def stop(self) -> int:
+        return self.start + self.length - len(self.skipped)
+
+
+@dataclass(frozen=True)
+class Lines:
+    """Records that hold something."""
+
+    cells: list[pa.Array]  # by column
+    filled: np.ndarray  # by record and column
+    records: np.ndarray  # their numbers in the file
+    rows: np.ndarray  # and in the table
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, part: slice) -> "Lines":
+        cells = [column[part] for column in self.cells]
+        return Lines(cells, self.filled[part], self.records[part], self.rows[part])
+
+    def __add__(self, other: "Lines") -> "Lines":
+        return Lines(
+            [pa.concat_arrays(pair) for pair in zip(self.cells, other.cells, strict=True)],
+            np.concatenate([self.filled, other.filled]),
+            np.concatenate([self.records, other.records]),
+            np.concatenate([self.rows, other.rows]),
+        )
+
+
+class Survey:
+    """What the rows of data show, whatever chunks they come in."""
+
+    def __init__(self, marks: list[list[str]]) -> None:
+        self.evidence = [Evidence(column) for column in marks]
+        self.counts = np.zeros(len(marks), int)  # of filled cells, by column
+        self.firsts = np.zeros(len(marks), int)  # the record that holds the first of them
+        self.n_filled = 0  # rows that hold something
+        self.n_rows = 0  # with the blank rows among them
+
+    def add(self, lines: Lines) -> None:
+        if not len(lines):
+            return
+        self.firsts = np.where(self.counts, self.firsts, lines.records[lines.filled.argmax(0)])
+        self.counts += lines.filled.sum(0)
+        self.n_filled, self.n_rows = self.n_filled + len(lines), int(lines.rows[-1]) + 1
+        for evidence, cells in zip(self.evidence, lines.cells, strict=True):
+            evidence.add(cells)
+
+    def close(self) -> None:
+        """Blank rows come last, so that their place in the evidence does not depend on chunks."""
+        if self.n_rows > self.n_filled:
+            for evidence in self.evidence:
+                evidence.add(pa.array([""], pa.large_string()))
 
 
 class Delimited:
-    def __init__(self, file: Path, options: Options) -> None:
-        self.file, self.options = file, options
-        self.size = limits.BLOCK_BYTES // _EXPANSION
-        for self.encoding in _encodings(file, options.encoding):
-            try:
-                self._settle()
-                return
-            except UnicodeError:
-                continue
-        raise not_text(file.name, options.encoding)
+    """The table in a text file: where it lies, and how each of its columns is spelled."""
+
+    def __init__(self, text: Text, options: Options, workbook: bool = False) -> None:
+        self.text, self.options, self.workbook = text, options, workbook
+        self.dialect = Dialect.of(text, options.sep, options.skip, text.name)
+        self.sep, self.encoding, self.bom = self.dialect.sep, text.encoding, text.bom
+        top = self._split("".join(self.dialect.top(text, options.skip)), 0)
+        self.header = Header.of(top, options, text.name)
+        growth = min(max(1, self.dialect.width / _WIDE), 16)
+        self.chunk_size = ceil(growth * limits.BLOCK_BYTES / EXPANSION)
+
+        # Without a header, the columns' numbers depend on which are empty, and so may their marks.
+        marks = self._marks(self.header.places(np.ones(self.dialect.width)))
+        self._settle(marks)
+        if any(self._marks(self.places)[j] != marks[j] for j in self.places.values()):
+            self._settle(self._marks(self.places))
+
+    @property
+    def names(self) -> list[Name]:
+        return list(self.places)
+
+    def read(self) -> pd.DataFrame:
+        return pd.concat(self.frames(0, self.n_rows, self.names, 0), ignore_index=True)
 
     def frames(
         self, start: int, stop: int, names: Sequence[Name], size: int
     ) -> Iterator[pd.DataFrame]:
-        for (text, last), (above, row, count) in zip(self._chunks(), self.spans, strict=False):
-            if row >= stop:
+        """One frame for each chunk that holds any of these rows."""
+        attrs = table_attrs(self.spellings)
+        for chunk, span in self._chunks():
+            kept = span.kept[max(0, start - span.start) : stop - span.start]
+            if len(kept):
+                grid = self.dialect.split(chunk, span.above)
+                if len(grid[0]) != span.length:
+                    raise self._changed()
+                cells = (pc.utf8_trim_whitespace(_taken(grid[self.places[n]], kept)) for n in names)
+                frame = pd.DataFrame(
+                    {n: self.spellings[n].parse(c) for n, c in zip(names, cells, strict=True)}
+                )
+                frame.attrs = attrs
+                yield frame
+            if span.stop >= stop:
                 return
-            if row + count > start and count:
-                grid, _, rows = self._rows(text, above, last)
-                rows = rows[max(0, start - row) : stop - row]
-                yield self.conventions.frame({n: _taken(grid[self.places[n]], rows) for n in names})
 
-    def _settle(self) -> None:
-        options, name, head = self.options, self.file.name, self._head()
-        self.dialect = Dialect.of(head, options.sep, options.skip, name)
-        self.row = _row_pattern(self.dialect.sep)
-        top = re.match(
-            f"(?:{self.row}){{,{options.skip + _FIRST_ROWS}}}+", head := self.dialect.mended(head)
-        )
-        top_grid = self.dialect.split(top[0] if top and top[0] else head, name)
-        self.header = Header.of(*trimmed(top_grid), options.header, name)
+    def records(self) -> Iterator[Records]:
+        """The whole file as it was typed, a chunk at a time."""
+        for chunk, span in self._chunks():
+            texts, rows = self.dialect.records(chunk), np.full(span.length, -1)
+            if len(texts) != span.length:
+                raise self._changed()
+            rows[span.kept] = np.arange(span.start, span.stop)
+            yield Records(texts, np.where(rows < self.n_rows, rows, -1))
 
-        width = self.dialect.width
-        first = min(_FIRST_ROWS, max(20, 2**21 // width))
-        telling = [Telling(first, options.marks) for _ in range(width)]
-        counts, firsts = np.zeros(width, int), np.zeros(width, int)
-        self.spans: list[tuple[int, int, int]] = []  # lines above, rows above and rows, by chunk
-        above, self.n_rows, closing = 0, 0, []
-        for text, last in track(self._chunks(), f"Surveying {name}"):
-            grid, filled, rows = self._rows(text, above, last)
-            self.spans.append((above, self.n_rows, len(rows)))
-            if len(rows):
-                firsts = np.where(counts, firsts, above + rows[filled[rows].argmax(0)])
-                counts += filled[rows].sum(0)
-                for column, cells in zip(telling, grid, strict=True):
-                    column.add(_taken(cells, rows))
-                closing = [cells[rows[-1]].as_py() for cells in grid]
-            above, self.n_rows = above + len(filled), self.n_rows + len(rows)
+    def _settle(self, marks: list[list[str]]) -> None:
+        """Read every row, to find where the table ends and how its columns are spelled."""
+        survey, closing = Survey(marks), None
+        for lines in self._lines():  # the last rows are held back, as they may be notes
+            if closing:
+                survey.add(closing[:-SAMPLE_ROWS])
+            closing = closing[-SAMPLE_ROWS:] + lines if closing else lines
+        if not closing:
+            raise no_rows(self.text.name)
+        end = closing[-SAMPLE_ROWS:]
+        wide = np.asarray(end.filled[:, 1:].any(1))
+        above = rows_above_notes(end.cells[0].to_pylist(), wide, end.records)
+        closing = closing[: len(closing) - len(end) + above]
 
-        self.places = self.header.places(counts, firsts, self.n_rows, name)
-        self.names = list(self.places)
-        cells = {column: telling[j] for column, j in self.places.items()}
-        self.conventions = Conventions(cells, options, self.dialect.usual_mark, name)
-        if self.n_rows > 2 and says_total(closing):
-            [total] = self.frames(self.n_rows - 1, self.n_rows, self.names, 1)
-            self.n_rows -= adds_up(total.iloc[0], self.frames(0, self.n_rows - 1, self.names, 0))
+        last = closing[-1:]
+        enough = survey.n_filled + len(closing) > 2
+        if enough and says_total(cells[0].as_py() for cells in last.cells):
+            survey.add(closing[:-1])
+            self._conclude(survey)
+            if self._adds_up(last, survey):
+                return
+            closing = last
+        survey.add(closing)
+        self._conclude(survey)
 
-    def _rows(
-        self, text: str, above: int, last: bool
-    ) -> tuple[list[pa.Array], np.ndarray, np.ndarray]:
-        """A chunk's cells, which of them are filled, and which of its lines are rows of data."""
-        grid, filled = trimmed(self._split(text, above, last))
-        rows = np.flatnonzero(filled.any(1))
-        rows = rows[above + rows >= self.header.first]
-        return grid, filled, without_notes(rows, filled, grid[0]) if last else rows
+    def _lines(self) -> Iterator[Lines]:
+        """The filled records below the header, a chunk at a time. Notes where each chunk lies."""
+        self.spans: list[Span] = []
+        self.length = 0  # characters
+        above = start = 0
+        chunks = self.dialect.chunks(self.text, self.chunk_size)
+        for chunk in track(chunks, f"Surveying {self.text.name}"):
+            grid = self._split(chunk, above)
+            filled = filled_cells(grid)
+            used = np.asarray(filled.any(1))
+            skipped = above + np.arange(len(used)) < self.header.first
+            if self.dialect.width > 1 and not used.all():  # in one column, an empty line is a cell
+                texts = self.dialect.records(chunk)
+                for blank in np.flatnonzero(~used):
+                    skipped[blank] |= self.dialect.is_empty_line(texts[blank])
+            self.spans.append(span := Span(above, len(used), start, np.flatnonzero(skipped)))
+            rows = start + np.cumsum(~skipped) - 1
+            if len(kept := np.flatnonzero(used & ~skipped)):
+                cells = [_taken(column, kept) for column in grid]
+                yield Lines(cells, filled[kept], above + kept, rows[kept])
+            above, start, self.length = above + span.length, span.stop, self.length + len(chunk)
 
-    def _split(self, text: str, above: int, last: bool) -> list[pa.Array]:
-        """Arrow is far quicker than pandas, but takes no short rows, and misreads some quotes."""
-        sep, width = self.dialect.sep, self.dialect.width
-        quoted = '"' in text
-        spaced = quoted and ' "' in text and re.search(f'(?<![^{re.escape(sep)}\\r\\n]) +"', text)
-        left_open = last and self._end_of_rows(text + "\n") <= len(text)
-        if not (sep == " " or spaced or left_open):
-            types = dict.fromkeys((f"f{j}" for j in range(width)), pa.large_string())
-            try:
-                table = csv.read_csv(
-                    pa.py_buffer(text.encode()),
-                    csv.ReadOptions(autogenerate_column_names=True),
-                    csv.ParseOptions(
-                        delimiter=sep, newlines_in_values=quoted, ignore_empty_lines=False
-                    ),
-                    csv.ConvertOptions(column_types=types, check_utf8=False),
-                )
-            except pa.ArrowInvalid:
-                table = None
-            if table is not None and table.num_columns <= width:
-                empty = pa.repeat(pa.scalar("", pa.large_string()), len(table))
-                grid = [cells.combine_chunks() for cells in table.columns]
-                return grid + [empty] * (width - len(grid))
-        # pandas treats a first row differently if it is too long, so give it an empty one.
-        return [cells[1:] for cells in self.dialect.split("\n" + text, self.file.name, above - 1)]
+    def _conclude(self, survey: Survey) -> None:
+        survey.close()
+        self.n_rows, self.places = survey.n_rows, self.header.places(survey.counts)
+        last = max(self.places.values())
+        unnamed = self.header.rows and not self.header.titles[last]
+        if unnamed and survey.counts[last] < survey.n_filled:
+            raise InputError(
+                f"Row {survey.firsts[last] + 1} of {self.text.name} has more cells than there are "
+                "column names; quote cells that hold the separator, or set the option sep or "
+                "header."
+            )
+        self.spellings = self._decide({n: survey.evidence[j] for n, j in self.places.items()})
 
-    def _chunks(self) -> Iterator[tuple[str, bool]]:
-        """Whole rows, and whether they are the last. Those are many, to hold all closing notes."""
-        ready, held, rest, pieces = "", "", "", self._pieces()
-        for piece in chain([self.dialect.mended(next(pieces))], pieces):
-            text = rest + piece
-            end = self._end_of_rows(text)
-            if not end and len(text) > 4 * HEAD:
-                raise InputError(
-                    f"In {self.file.name}, the row that starts {text[:40]!r} never ends; "
-                    "close its quote."
-                )
-            rest = text[end:]
-            if end:
-                if ready:
-                    yield ready, False
-                ready, held = held, text[:end]
-        yield ready + held + rest, True
+    def _decide(self, evidence: dict[Name, Evidence]) -> dict[Name, Spelling]:
+        options = self.options
+        return decide(evidence, options.decimal, options.dayfirst, self.dialect.usual_mark)
 
-    def _end_of_rows(self, text: str) -> int:
-        end = max(text.rfind("\n"), text.rfind("\r", 0, -1)) + 1  # a last \r may be half a \r\n
-        if '"' not in text:
-            return end
-        rows = re.compile(f'(?:[^"\\r\\n]*+\\n|{self.row})*+').match(text, 0, end)
-        return rows.end() if rows else 0
+    def _adds_up(self, last: Lines, survey: Survey) -> bool:
+        """Whether a row holds the sum of any column above it."""
+        places = {n: j for n, j in self.places.items() if self.spellings[n].kind == "number"}
+        evidence = {name: deepcopy(survey.evidence[j]) for name, j in places.items()}
+        for name, j in places.items():  # a total may be spelled as no other cell is: 1,250
+            evidence[name].add(last.cells[j])
+        totals = {
+            name: spelling.parse(last.cells[places[name]])
+            for name, spelling in self._decide(evidence).items()
+            if spelling.kind == "number"
+        }
+        if not totals:
+            return False
+        blocks = self.frames(0, self.n_rows, list(totals), 0)
+        sums = sum(block.astype(float).sum().to_numpy() for block in blocks)
+        return bool(np.isclose(pd.DataFrame(totals).astype(float), sums, rtol=1e-3, atol=0).any())
 
-    def _head(self) -> str:
-        text, lines = "", self.options.skip + _FIRST_ROWS
-        for piece in self._pieces():
-            text += piece
-            if len(text) >= HEAD or max(text.count("\n"), text.count("\r")) > lines:
-                return text
-        return text + "\n"
+    def _marks(self, places: dict[Name, int]) -> list[list[str]]:
+        """The user's marks of a blank, by place."""
+        markers = self.options.markers(places)
+        by_place = {j: markers.get(name, []) for name, j in places.items()}
+        return [by_place.get(j, []) for j in range(self.dialect.width)]
 
-    def _pieces(self) -> Iterator[str]:
-        decoder = codecs.getincrementaldecoder(self.encoding)()
-        with opened(self.file) as stream:
-            text = decoder.decode(stream.read(max(4096, self.size))).removeprefix("\ufeff")
-            if is_binary(text):
-                raise not_text(self.file.name, self.options.encoding)
-            yield text.replace("\0", "")
-            while data := stream.read(self.size):
-                yield decoder.decode(data).replace("\0", "")
-            yield decoder.decode(b"", final=True)
+    def _split(self, chunk: str, above: int) -> list[pa.Array]:
+        return [pc.utf8_trim_whitespace(cells) for cells in self.dialect.split(chunk, above)]
 
+    def _chunks(self) -> Iterator[tuple[str, Span]]:
+        chunks = self.dialect.chunks(self.text, self.chunk_size)
+        for span in self.spans:
+            if (chunk := next(chunks, None)) is None:
+                raise self._changed()
+            yield chunk, span
 
-def _encodings(file: Path, given: str | None) -> list[str]:
-    from bs4.dammit import EncodingDetector
-
-    if given:
-        try:
-            "x".encode(given)
-        except LookupError as error:
-            raise not_text(file.name, given) from error
-        return [given]
-    with opened(file) as stream:
-        marked = EncodingDetector.strip_byte_order_mark(stream.read(4))[1]
-    return [marked] if marked else ENCODINGS
-
-
-def _row_pattern(sep: str) -> str:
-    """One row and its line break. A quote counts only at the start of a cell, as for pandas."""
-    part = r" \t" if sep == " " else re.escape(sep)
-    cell = rf' *+(?:"(?:[^"]++|"")*+"|(?!"))[^{part}\r\n]*+'
-    return rf"{cell}(?:[{part}]{cell})*+(?:\r\n?|\n)"
+    def _changed(self) -> InputError:
+        return InputError(f"{self.text.name} changed while it was being read; run this again.")
 
 
 def _taken(cells: pa.Array, rows: np.ndarray) -> pa.Array:
-    adjacent = len(rows) and rows[-1] - rows[0] == len(rows) - 1
+    adjacent = rows[-1] - rows[0] == len(rows) - 1
     return cells[rows[0] : rows[-1] + 1] if adjacent else cells.take(rows)

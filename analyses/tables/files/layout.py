@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -15,11 +15,16 @@ import pyarrow.compute as pc
 from ....ppl_models.errors import InputError
 from ..columns import Name
 from ..text.cells import BLANKS, NOT_NUMBERS, unescaped
+from .options import Options
 
 SAMPLE_ROWS = 200
 _FIGURE = re.compile(r"[-+−]?(\d[\d.,]*|[.,]\d+)([eE][-+]?\d+)?")
 _NOTE = re.compile(r"[#*`©]|[^:]*:(\s|$)")
 _TOTAL = re.compile(r"(?i)(grand )?(totals?|sum|summe|gesamt):?")
+_VALUE = re.compile(r"\W*\d[\d\WTZeE]*([AP]M)?")  # a number, a date or a time
+_IMPORT_ID = re.compile(r"""\{["']ImportId["']""")
+_RESPONDENT = re.compile(r"(?i)respondent.?id")
+_RESPONSE = ("Response", "Open-Ended Response")
 _BRACKETED = re.compile(r"[(\[]\D.*[)\]]")
 _UNIT = re.compile(
     rf"{_BRACKETED.pattern}|\D*[%‰°µμ/^²³$€£¥]\D*\d?|[numcdhkMG]?(m|g|s|[lL]|Pa|Hz|Wh?|V|J|mol)[23]?"
@@ -30,76 +35,74 @@ _UNIT = re.compile(
 @dataclass(frozen=True)
 class Header:
     titles: list[str]  # one for each column of the grid; all are empty if the table has no names
-    named: bool
+    rows: tuple[int, ...]  # those that hold the names, then any of questions or units
     first: int  # the first row of data
 
     @classmethod
-    def of(
-        cls, grid: list[pa.Array], filled: np.ndarray, header: int | str | None, file: str
-    ) -> Self:
-        if not filled.any():
+    def of(cls, grid: list[pa.Array], options: Options, file: str) -> Self:
+        """From the first rows of a file, trimmed."""
+        used = np.flatnonzero(filled_cells(grid).any(1))
+        if not len(used):
             raise InputError(f"{file} is empty; give a file with rows of data.")
-        used = np.flatnonzero(filled.any(1))
-        if isinstance(header, str | None):
-            sample = np.array([c.take(used[:SAMPLE_ROWS]).to_pylist() for c in grid], object).T
-            top = _first_row(sample)
-            start, named = used[top], header is not None and _holds_names(sample[top:], file)
-        else:
-            start, named = header, True
-        rows = without_notes(used[used >= start + named], filled, grid[0])
-        if named and len(rows) > 1 and _holds_units([c.take(rows[:21]).to_pylist() for c in grid]):
-            rows = rows[1:]
-        if len(rows) == 0:
-            raise InputError(
-                f"{file} has no rows of data below its header; check the file or the option header."
-            )
-        titles = [unescaped(cells[start].as_py()) if named else "" for cells in grid]
-        return cls(titles, named, int(rows[0]))
+        cells = np.array([column.to_pylist() for column in grid], object).T
+        named = sorted(options.header_rows)
+        if named and named[-1] >= used[-1]:
+            raise no_rows(file)
+        if not named:
+            top = _first_row(cells[used])
+            if options.header is not None:
+                named = used[_rows_of_names(cells[used], top, file)].tolist()
+            if not named:
+                return cls([""] * len(grid), (), int(used[top]))
+        elif not options.lists_header:
+            below = used[used > named[0]]
+            if _has_two_levels(cells[[*named, *below]]):
+                named.append(below[0])
+        below = used[used > named[-1]]
+        skipped = _rows_of_labels(cells[named[0]], cells[below], options, file)
+        rows = tuple(map(int, [*named, *below[:skipped]]))
+        return cls(_titles(cells[named]), rows, rows[-1] + 1)
 
-    def places(
-        self, counts: np.ndarray, firsts: np.ndarray, rows: int, file: str
-    ) -> dict[Name, int]:
-        """Where each column lies, given how many `rows` fill each place and which does so first."""
-        kept = [j for j, title in enumerate(self.titles) if title or counts[j]]
-        if not self.named:
+    def places(self, used: np.ndarray) -> dict[Name, int]:
+        """Where each column lies, given which places hold any data."""
+        kept = [j for j, title in enumerate(self.titles) if title or used[j]]
+        if not self.rows:
             return dict(enumerate(kept))
-        if not self.titles[kept[-1]] and counts[kept[-1]] < rows:
-            raise InputError(
-                f"Row {firsts[kept[-1]] + 1} of {file} has more cells than there are column names; "
-                "quote cells that hold the separator, or set the option sep or header."
-            )
         names = _distinct([self.titles[j] or f"Unnamed: {j}" for j in kept])
         return dict(zip(names, kept, strict=True))
 
 
-def cut_table(grid: list[pa.Array], header: int | str | None, file: str) -> dict[Name, pa.Array]:
-    """The cells of each column by name, without outer spaces."""
-    grid, filled = trimmed(grid)
-    found, used = Header.of(grid, filled, header, file), np.flatnonzero(filled.any(1))
-    rows = without_notes(used[used >= found.first], filled, grid[0])
-    places = found.places(filled[rows].sum(0), rows[filled[rows].argmax(0)], len(rows), file)
-    return {name: grid[j].take(rows) for name, j in places.items()}
+def no_rows(file: str) -> InputError:
+    return InputError(
+        f"{file} has no rows of data below its header; check the file or the option header."
+    )
 
 
-def trimmed(grid: list[pa.Array]) -> tuple[list[pa.Array], np.ndarray]:
-    """The cells without outer spaces, and which of them then hold anything."""
-    grid = [pc.utf8_trim_whitespace(cells) for cells in grid]
-    return grid, np.array([pc.binary_length(cells).to_numpy() > 0 for cells in grid]).T
+def filled_cells(grid: list[pa.Array]) -> np.ndarray:
+    """Which cells hold anything, by row and column."""
+    return np.array([pc.binary_length(cells).to_numpy() > 0 for cells in grid]).T
 
 
-def without_totals(frame: pd.DataFrame) -> pd.DataFrame:
-    """Drop a last row that calls itself a total, and adds up the rows above it."""
-    last, above = frame.iloc[-1], frame.iloc[:-1]
-    return above if len(above) > 1 and says_total(last) and adds_up(last, [above]) else frame
+def rows_above_notes(first: list[str], wide: np.ndarray, lines: np.ndarray) -> int:
+    """How many of a file's last filled rows are not closing notes, such as 'Source: ...'.
+
+    `first` is their first cells, `wide` whether they fill any other, and `lines` where they lie.
+    A row that holds only an identifier is told from a note by looking like those above it.
+    """
+    if not wide.any():
+        return len(first)
+    end = int(np.flatnonzero(wide)[-1]) + 1
+    known, shapes = set(first[:end]), set(map(_shape, first[:end])) - {"A", "a"}
+    alike = [cell in known or is_figure(cell) or _shape(cell) in shapes for cell in first]
+    for row in range(end, len(first)):
+        apart = lines[row] > lines[row - 1] + 1
+        if not alike[row] and (apart or _NOTE.match(first[row])):
+            return row
+    return len(first)
 
 
-def says_total(row: Iterable[Any]) -> bool:
-    return any(isinstance(cell, str) and _TOTAL.fullmatch(cell) for cell in row)
-
-
-def adds_up(last: pd.Series, above: Iterable[pd.DataFrame]) -> bool:
-    sums: Any = sum(block.select_dtypes("number").astype(float).sum() for block in above)
-    return bool(np.isclose(last[sums.index].astype(float), sums, rtol=1e-3, atol=0).any())
+def says_total(row: Iterable[str]) -> bool:
+    return any(map(_TOTAL.fullmatch, row))
 
 
 def is_figure(cell: str) -> bool:
@@ -119,6 +122,92 @@ def _first_row(sample: np.ndarray) -> int:
             recurs = (sample[row + 1 :] == sample[row])[:, filled[row]].any()
             return first if recurs or any(map(is_figure, sample[row])) else row
     return first
+
+
+def _rows_of_names(sample: np.ndarray, top: int, file: str) -> list[int]:
+    """The table proper starts at `top`. A header of two levels may start just above it."""
+    for row in range(max(0, top - 2), top + 1):
+        if _has_two_levels(sample[row:]):
+            return [row, row + 1]
+    return [top] if _holds_names(sample[top:], file) else []
+
+
+def _has_two_levels(sample: np.ndarray) -> bool:
+    """Whether questions head the first row and their parts the second, as SurveyMonkey writes."""
+    if len(sample) < 3:
+        return False
+    upper, lower, body = sample[0], sample[1], sample[2:]
+    if not upper[0] or lower[0] or any(map(is_figure, upper)):
+        return False
+    responses = np.flatnonzero((upper != "") & np.isin(lower, _RESPONSE))
+    if any(lower[j] not in body[:, j] for j in responses):
+        return True
+    parts = np.flatnonzero((upper == "") & (lower != ""))
+    if len(parts) and _RESPONDENT.fullmatch(upper[0]):
+        return True
+    single = ((upper != "") & (lower == ""))[1:].any()
+    return bool(single) and any(_is_word(lower[j]) and _holds_values(body[:, j]) for j in parts)
+
+
+def _titles(levels: np.ndarray) -> list[str]:
+    """A name for each column. An upper title also heads the untitled columns to its right."""
+    titles, held = [], [""] * len(levels)
+    for column in levels.T:
+        if given := [level for level, cell in enumerate(column) if cell]:
+            held[given[0] :] = column[given[0] :]
+        upper, *lower = map(unescaped, held if given else column)
+        titles.append(" ".join(filter(None, [upper, *(c for c in lower if c not in _RESPONSE)])))
+    return titles
+
+
+def _rows_of_labels(names: np.ndarray, below: np.ndarray, options: Options, file: str) -> int:
+    """How many rows under the names hold questions, Qualtrics' import ids or units."""
+    for count, row in enumerate(below[:2], 1):
+        if 2 * sum(bool(_IMPORT_ID.match(cell)) for cell in row) > sum(row != ""):
+            return count
+    if len(below) < 2 or options.lists_header:
+        return 0
+    if _holds_units(below[:21].T.tolist()):
+        return 1
+    top, body = below[0], below[1:]
+    words = [j for j, cell in enumerate(top) if _is_word(cell) and cell not in options.marks]
+    if len(body) < 3 or any(map(_VALUE.fullmatch, top)) or any(top[j] in body[:, j] for j in words):
+        return 0
+    misplaced = {top[j] for j in words if _holds_values(body[:, j])}
+    questions = sum("?" in top[j] and "?" not in "".join(body[:, j]) for j in words)
+    echoes = sum(len(top[j]) > 2 and _letters(top[j]) == _letters(names[j]) for j in words)
+    if questions + echoes >= (1 if misplaced else 2):
+        return 1
+    if len(misplaced) > 1 and options.header == "infer":
+        raise InputError(
+            f"In {file}, the row under the names has words such as {min(misplaced)!r} above "
+            "numbers, so it could be a second header row or data; set the option header to the "
+            "numbers of both rows (from 0, as in 0,1), or to that of the first if it is data."
+        )
+    return 0
+
+
+def _is_word(cell: str) -> bool:
+    return not (cell in BLANKS or re.fullmatch(NOT_NUMBERS, cell) or _VALUE.fullmatch(cell))
+
+
+def _holds_values(cells: np.ndarray) -> bool:
+    """Whether a column is mostly numbers or dates."""
+    given = [cell for cell in cells[:20] if cell not in BLANKS]
+    return 2 * sum(bool(_VALUE.fullmatch(cell)) for cell in given) > len(given)
+
+
+def _letters(cell: str) -> str:
+    return re.sub(r"[\W_]", "", cell).casefold()
+
+
+def _shape(cell: str) -> str:
+    """Each word as 9 if it holds a digit, and otherwise as A or a: '#A-17' is '#A-9'."""
+
+    def kind(word: re.Match[str]) -> str:
+        return "9" if re.search(r"\d", word[0]) else "A" if word[0][0].isupper() else "a"
+
+    return re.sub(r"[^\W_]+", kind, cell)
 
 
 def _holds_names(sample: np.ndarray, file: str) -> bool:
@@ -157,17 +246,6 @@ def _holds_units(columns: list[list[str]]) -> bool:
 
 def _rising(figures: list[str]) -> bool:
     return all(a < b for a, b in pairwise(pd.to_numeric(figures, errors="coerce")))
-
-
-def without_notes(rows: np.ndarray, filled: np.ndarray, first: pa.Array) -> np.ndarray:
-    """The rows, less closing lines such as 'Source: ...' that fill only the first column."""
-    wide = np.flatnonzero(filled[rows, 1:].any(1))
-    if len(wide) == 0 or wide[-1] == len(rows) - 1:
-        return rows
-    end = wide[-1] + 1
-    text = first[rows[end]].as_py()
-    apart = rows[end] > rows[end - 1] + 1 and not is_figure(text)
-    return rows[:end] if apart or _NOTE.match(text) else rows
 
 
 def _distinct(names: list[str]) -> list[str]:

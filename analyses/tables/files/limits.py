@@ -27,7 +27,7 @@ def check_columns(count: int) -> None:
 
 
 def check_bytes(
-    size: float, what: str, limit: int = MAX_BYTES, way_out: str = "use fewer rows or columns"
+    size: float, what: str, limit: float = MAX_BYTES, way_out: str = "use fewer rows or columns"
 ) -> None:
     if size > limit:
         raise InputError(
@@ -36,10 +36,6 @@ def check_bytes(
 
 
 def check_archive(file: Path) -> None:
-    check_bytes(archive_bytes(file), file.name)
-
-
-def archive_bytes(file: Path) -> int:
-    """A zip file's stated size; Python stops unpacking a member at that size."""
+    """Check a zip file's stated size; Python stops unpacking a member at that size."""
     with ZipFile(file) as archive:
-        return sum(member.file_size for member in archive.infolist())
+        check_bytes(sum(member.file_size for member in archive.infolist()), file.name)

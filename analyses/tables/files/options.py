@@ -1,10 +1,12 @@
 """What a user can say about a file, for whichever way it is read."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 from ....ppl_models.errors import InputError, whole
+
+HeaderOption = int | Sequence[int] | str | None
 
 
 @dataclass(frozen=True)
@@ -14,7 +16,7 @@ class Options:
     sep: str | None = None
     decimal: str | None = None
     encoding: str | None = None
-    header: int | str | None = "infer"
+    header: HeaderOption = "infer"
     na_values: Any = None
     dayfirst: bool | None = None
     sheet: str | int | None = None
@@ -23,13 +25,25 @@ class Options:
     def __post_init__(self) -> None:
         if self.decimal not in (None, ".", ","):
             raise InputError(f"decimal must be '.' or ',', not {self.decimal!r}.")
-        if self.header not in ("infer", None):
-            whole(self.header, "header", least=0)
+        for row in self.header_rows:
+            whole(row, "header", least=0)
+
+    @property
+    def lists_header(self) -> bool:
+        """Whether the user gave every row of the header, so that no other is looked for."""
+        return isinstance(self.header, list | tuple | range) and len(self.header) > 0
+
+    @property
+    def header_rows(self) -> list[Any]:
+        """The rows that the user says hold the names."""
+        if self.lists_header:
+            return list(cast(Sequence[int], self.header))
+        return [] if self.header in ("infer", None) else [self.header]
 
     @property
     def skip(self) -> int:
         """The rows that are known to lie above the table."""
-        return 0 if isinstance(self.header, str | None) else int(self.header)
+        return int(min(self.header_rows, default=0))
 
     @property
     def marks(self) -> list[str]:

@@ -12,7 +12,8 @@ from ....inference.ranks import Team
 from ....ppl_models.errors import InputError
 from . import limits
 from .frames import as_frame
-from .source import Source, as_source
+from .open import as_source
+from .source import Source
 
 
 @dataclass(frozen=True)

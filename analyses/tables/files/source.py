@@ -3,10 +3,8 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from os import PathLike
 from typing import Any, Protocol
 
-import numpy as np
 import pandas as pd
 
 from ....inference.progress import track
@@ -16,12 +14,9 @@ from ..align import some
 from ..columns import Name
 from ..text.spelling import marked_blank
 from . import limits
-from .delimited import Delimited, is_long
+from .delimited import Delimited
 from .frames import as_frame
-from .mapped import Mapped
-from .open import EXCEL, existing, read_file
 from .options import Options
-from .parquet import Parquet, is_parquet
 from .read_errors import reading
 
 _PROBE_ROWS = 100  # show how much room a row of text takes
@@ -51,6 +46,21 @@ class Source:
     columns: list[Name]
     markers: dict[Name, list[str]]
     widened: dict[Name, Any]  # whole numbers and truth values that a marker blanks in some row
+    text: Delimited | None = None  # how the table lies in its file, if that is text or a workbook
+
+    @classmethod
+    def of(
+        cls, name: str, reader: Reader, options: Options, text: Delimited | None = None
+    ) -> "Source":
+        if not (reader.n_rows and reader.names):
+            raise InputError(f"{name} is empty; give a file with rows of data.")
+        markers = options.markers(reader.names)
+        widened: dict[Name, Any] = {}
+        source = cls(name, reader, reader.names, {}, {}, text)
+        if narrow := [n for n in markers if source.head[n].dtype.kind in "biu"]:
+            for block in replace(source, markers=markers).select(narrow):
+                widened |= block.dtypes[block.isna().any()].to_dict()
+        return replace(source, markers=markers, widened=widened)
 
     def __iter__(self) -> Iterator[pd.DataFrame]:
         return self.blocks()
@@ -148,43 +158,6 @@ class Held:
         self, start: int, stop: int, names: Sequence[Name], size: int
     ) -> Iterator[pd.DataFrame]:
         yield self.table.iloc[start:stop][list(names)]
-
-
-def open_table(path: str | PathLike[str], **options: Any) -> Source:
-    """Open a table of any size, with the options of `read_table`.
-
-    Parquet files and folders, long CSV files and npy stay on disk. Other formats are read whole.
-    """
-    file, given = existing(path), Options(**options)
-    with reading(file):
-        if is_parquet(file):
-            return _source(str(path), Parquet(file, given), given)
-        if file.suffix.lower() == ".npy" and file.is_file():
-            return _source(str(path), Mapped(file), given)
-        if file.suffix.lower() not in (*EXCEL, ".npz") and is_long(file):
-            return _source(str(path), Delimited(file, given), given)
-    return _source(str(path), Held(read_file(file, given)), Options())
-
-
-def as_source(X: Any) -> Source | None:
-    """A source for whatever stands for rows on disk, and None for anything else."""
-    if isinstance(X, str | PathLike):
-        return open_table(X)
-    if isinstance(X, np.memmap) and X.ndim:
-        return _source("The array", Mapped(X), Options())
-    return X if isinstance(X, Source) else None
-
-
-def _source(name: str, reader: Reader, options: Options) -> Source:
-    if not (reader.n_rows and reader.names):
-        raise InputError(f"{name} is empty; give a file with rows of data.")
-    markers = options.markers(reader.names)
-    widened: dict[Name, Any] = {}
-    source = Source(name, reader, reader.names, {}, {})
-    if narrow := [n for n in markers if source.head[n].dtype.kind in "biu"]:
-        for block in replace(source, markers=markers).select(narrow):
-            widened |= block.dtypes[block.isna().any()].to_dict()
-    return replace(source, markers=markers, widened=widened)
 
 
 def _evened(frames: Iterable[pd.DataFrame], size: int) -> Iterator[pd.DataFrame]:

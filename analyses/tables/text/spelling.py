@@ -200,21 +200,6 @@ def table_attrs(spellings: Mapping[Name, Spelling]) -> dict[str, str]:
     return attrs | {key: notes.note(found) for key, found in by_column.items() if found}
 
 
-def typed_columns(
-    columns: Mapping[Name, pa.Array],
-    markers: Mapping[Name, list[str]],
-    decimal: str | None,
-    usual: str,
-    dayfirst: bool | None,
-) -> tuple[dict[Name, Any], dict[str, str]]:
-    """Whole columns as values, and their table's `attrs`."""
-    evidence = {name: Evidence(markers.get(name, ())) for name in columns}
-    for name, cells in columns.items():
-        evidence[name].add(cells)
-    spellings = decide(evidence, decimal, dayfirst, usual)
-    return {n: spellings[n].parse(cells) for n, cells in columns.items()}, table_attrs(spellings)
-
-
 def parsed_text(
     columns: Mapping[Name, Iterable[pa.Array]],
     markers: Mapping[Name, list[str]],

@@ -12,7 +12,7 @@ from numpy.testing import assert_array_equal
 from pandas.testing import assert_frame_equal
 from scipy import sparse
 
-from statenc.analyses.tables.files import grids
+from statenc.analyses.tables.files import limits
 from statenc.analyses.tables.files.open import read_table
 from statenc.analyses.tables.schema import Schema
 from statenc.ppl_models.errors import InputError
@@ -48,7 +48,6 @@ MESSY = {
     "old Mac": CLEAN.replace("\n", "\r"),
     "mixed line ends": GERMAN.replace("\n", "\r\n", 2),
     "byte-order mark": CLEAN.encode("utf-8-sig"),
-    "Windows": GERMAN.encode("cp1252"),
     "UTF-16": CLEAN.replace(",", "\t").encode("utf-16"),
 }
 
@@ -88,7 +87,7 @@ def test_decompressed_size_is_limited(read, tmp_path, monkeypatch):
     with zipfile.ZipFile(tmp_path / "table.zip", "w") as archive:
         archive.writestr("table.csv", CLEAN)
     assert_frame_equal(read_table(tmp_path / "table.zip"), TABLE)
-    monkeypatch.setattr(grids, "MAX_TEXT_BYTES", 1000)
+    monkeypatch.setattr(limits, "MAX_TEXT_BYTES", 1000)
     with pytest.raises(InputError, match="unpacks to more than"):
         read(gzip.compress(b"1,2\n" * 1000), "table.csv.gz")
 

@@ -10,7 +10,7 @@ from pandas.testing import assert_frame_equal
 import statenc
 from statenc import InputError, open_table, read_table
 from statenc.analyses.tables.files import limits
-from statenc.analyses.tables.files.source import as_source
+from statenc.analyses.tables.files.open import as_source
 from statenc.analyses.tables.schema import Schema
 
 
