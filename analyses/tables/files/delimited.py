@@ -115,8 +115,9 @@ class Delimited:
         # Without a header, the columns' numbers depend on which are empty, and so may their marks.
         marks = self._marks(self.header.places(np.ones(self.dialect.width)))
         self._settle(marks)
-        if any(self._marks(self.places)[j] != marks[j] for j in self.places.values()):
-            self._settle(self._marks(self.places))
+        meant = self._marks(self.places)
+        if any(meant[j] != marks[j] for j in self.places.values()):
+            self._settle(meant)
 
     @property
     def names(self) -> list[Name]:
