@@ -17,6 +17,7 @@ from .products import Products, products
 
 HALF_LOG_2PI = math.log(2 * math.pi) / 2
 ROUNDING = 1e-13  # the relative error that a long sum in float64 may carry
+COLLAPSED = 100 * ROUNDING  # a collapsing width stalls a little above the rounding error
 SETTLING_STEPS = 20  # of an iterative M-step that is asked to converge
 
 
@@ -75,7 +76,7 @@ class Gaussians(Part):
 
     def singular(self) -> Tensor:
         """For each start, whether some component's width is lost in rounding."""
-        return ~(self.scale > ROUNDING * (1 + self.mean.abs())).flatten(-2).all(-1)
+        return ~(self.scale > COLLAPSED * (1 + self.mean.abs())).flatten(-2).all(-1)
 
     def expected(self, shares: Tensor) -> Tensor:
         return shares @ self.mean

@@ -19,8 +19,8 @@ from ...inference.datasets import Dataset
 from ...inference.em.candidates import Candidate, Problem
 from ...inference.em.criteria import CRITERIA, bic
 from ...inference.em.loop import Run, load_parameters
-from ...inference.em.selection import from_start, select
-from ...inference.em.starts import anchors, distinct, given, labelled
+from ...inference.em.selection import continuation, from_start, select
+from ...inference.em.starts import anchors, distinct, given, labelled, matching
 from ...inference.em.steps import evidence, responsibilities
 from ...inference.isolation import sharing_out, threads
 from ...ppl_models.components import Tables
@@ -266,8 +266,12 @@ class GaussianMixture(SizedAnswers, DensityEstimator):
             return model
 
         problem = Problem(data, names, counts, candidate, *limits, self.criterion)
-        # From a given start and for a given number of passes, EM is scikit-learn's step for step.
-        candidates = from_start(problem, start, not problem.max_iter) if start else select(problem)
+        if start is None:
+            candidates = select(problem)
+        elif self._previous is not None:
+            candidates = continuation(problem, start)
+        else:  # for a given number of passes, EM is plain, and scikit-learn's step for step
+            candidates = from_start(problem, start, leap=not problem.max_iter)
         best = candidates[0]
         if best.rejection or best.run is None:
             raise FitError(
@@ -332,11 +336,11 @@ class GaussianMixture(SizedAnswers, DensityEstimator):
         return partial(given, batch=rows, known=known)
 
     def _start_from(self, previous: "GaussianMixture", rows: Batch) -> Callable[[Mixture], Run]:
-        """One M-step from another fit's responsibilities, which hold under any typing."""
+        """A start from another fit's responsibilities, which hold under any typing."""
         table = self.schema_.decode(rows.values)
         table = self.schema_.blanked(table, ~rows.observed.numpy(force=True))
         shares = torch.tensor(np.asarray(previous.predict_proba(table))).to(rows.values)
-        return lambda model: labelled(model, rows, shares.T[None, : model.decoder.k], blur=0)[0]
+        return lambda model: matching(model, rows, shares.T[: model.decoder.k])
 
     def _table(self, candidates: list[Candidate], total: float) -> pd.DataFrame:
         shift = total * self.offset_

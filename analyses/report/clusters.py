@@ -12,6 +12,7 @@ from sklearn.metrics import adjusted_mutual_info_score, adjusted_rand_score
 
 from ...inference.isolation import default_settings
 from ...ppl_models.data import Batch
+from ...ppl_models.errors import FitError
 from ..bootstrap import bootstrap, full_covariances, parameters
 from ..estimators.mixture import GaussianMixture
 from . import findings
@@ -46,12 +47,16 @@ def _sizes(subject: Subject, name: str, model: GaussianMixture) -> Iterator[Bloc
     )
     train, refits = subject.train, None
     if train is not None and k > 1 and train.size * k <= MOST_REFITTED:
-        refits = bootstrap(model, train, REFITS, random_state=subject.seed)
+        try:
+            refits = bootstrap(model, train, REFITS, random_state=subject.seed)
+        except FitError:
+            yield from findings.about_collapse(name)
+    if refits is not None:
         table["stability"] = refits.stability
         yield Table(f"intervals_{name}", refits.intervals)
         caption += f" Stability is its mean overlap with its match in {REFITS} bootstrap refits."
     elif k > 1:
-        caption += " Their stability was not measured here; statenc.bootstrap does that."
+        caption += " Their stability was not measured here; see statenc.bootstrap."
     related = None
     if subject.labels is not None:
         related = associate(found.to_numpy(), subject.labels[rows.index], subject.seed)

@@ -165,6 +165,14 @@ def about_stability(name: str, stability: pd.Series) -> Iterator[Finding]:
         )
 
 
+def about_collapse(name: str) -> Iterator[Finding]:
+    yield Finding(
+        f"Some components of {name} rest on so few rows that they collapse when the table is "
+        "resampled; do not read the smallest as real groups.",
+        warning=True,
+    )
+
+
 def about_checks(name: str, distances: pd.DataFrame, what: str) -> Iterator[Finding]:
     limit = distances.by_chance.clip(lower=SMALLEST_MISFIT)
     heavy, parted = (

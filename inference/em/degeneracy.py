@@ -11,6 +11,8 @@ from ...ppl_models.mixture import Mixture
 from .policy import APART, THIN
 from .steps import Statistics
 
+SINGULAR = "a component collapsed, leaving its covariance singular"
+
 
 def rejections(model: Mixture, statistics: Statistics, strict: bool) -> Iterator[str]:
     """For each start, why it is no fit to keep, or "" if it is one."""
@@ -26,7 +28,7 @@ def rejections(model: Mixture, statistics: Statistics, strict: bool) -> Iterator
     checks = broken.tolist(), support.amin(-1).tolist(), chance.tolist()
     for singular, rows, sliver in zip(*checks, strict=True):
         if singular:
-            yield "a component collapsed, leaving its covariance singular"
+            yield SINGULAR
         elif rows < needed - 0.5:
             yield f"a component rests on {rows:.0f} of the distinct rows, and needs {needed}"
         elif sliver:

@@ -33,6 +33,7 @@ TREE_ROWS = 1000  # that a hierarchy or a set of axes is worked out from; Ward's
 AXES, MERGING_AXES = 64, 16  # principal axes that distances and merges use, to bound their cost
 BLUR = 0.2  # of a start's labels, for discrete columns: EM is slow to revive a level left at 0
 START_ROWS = 20_000  # fill in what a user's start leaves open; plenty for a covariance
+MATCHING_STEPS = 20  # from known responsibilities; the iterative M-steps have settled by then
 
 # Races among starts
 FIRST_HEAT = 8  # passes before the first starts are dropped; by then their order mostly holds

@@ -16,6 +16,7 @@ from ...ppl_models.mixture import Mixture
 from . import policy
 from .candidates import Candidate, Problem, ranked
 from .confirmation import Confirmation
+from .degeneracy import SINGULAR
 from .loop import Run
 from .screening import Screening
 
@@ -42,6 +43,15 @@ def from_start(problem: Problem, start: Callable[[Mixture], Run], leap: bool) ->
             candidate = problem.continued(replace(candidate, run=run), leap=leap)
         candidates.append(candidate)
     return ranked(candidates)
+
+
+def continuation(problem: Problem, start: Callable[[Mixture], Run]) -> list[Candidate]:
+    """A lone candidate that was chosen earlier. A component with too few rows only ends its EM."""
+    [candidate] = from_start(problem, start, leap=True)
+    if candidate.run is None or candidate.rejection in ("", SINGULAR):
+        return [candidate]
+    model, run = problem.build(*candidate.key), replace(candidate.run, rejection="")
+    return [problem.judged(candidate, model, run, problem.data.sample)]
 
 
 def _screened_and_polished(problem: Problem, size: int) -> list[dict[str, Any]]:

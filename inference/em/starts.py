@@ -15,9 +15,9 @@ from ...ppl_models.likelihoods import SMOOTHING
 from ...ppl_models.mixture import Mixture, Piece
 from ..datasets import Dataset
 from ..isolation import side_by_side
-from .loop import Run, snapshot, stack
+from .loop import Run, load_parameters, snapshot, stack
 from .partitions import k_means, nearest
-from .policy import BLUR, START_ROWS
+from .policy import BLUR, MATCHING_STEPS, START_ROWS
 from .steps import Statistics, maximise
 
 
@@ -127,6 +127,17 @@ def labelled(model: Mixture, batch: Batch, shares: Tensor, blur: float = BLUR) -
 
     maximise(model, reduce(add, side_by_side(sums, model.decoder.read(batch.values, batch.mask))))
     return [Run(snapshot(model, place)) for place in range(len(shares))]
+
+
+def matching(model: Mixture, batch: Batch, shares: Tensor) -> Run:
+    """The start that best explains these responsibilities, (K, rows).
+
+    One M-step is not enough where cells are blank, or where the structure's M-step is iterative.
+    """
+    for _ in range(MATCHING_STEPS):
+        [run] = labelled(model, batch, shares[None], blur=0)
+        load_parameters(model, run)
+    return run
 
 
 @torch.no_grad()

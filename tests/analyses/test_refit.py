@@ -30,3 +30,18 @@ def test_the_recommended_mixture_is_the_one_that_the_report_describes(penguins, 
     assert saved.n_components_ == shown.n_components_
     assert (saved.predict(penguins) == shown.predict(penguins)).mean() > 0.9
     assert saved.score(penguins) > shown.score(penguins)
+
+
+def test_a_component_that_the_new_rows_nearly_lack_keeps_its_place():
+    rng = np.random.default_rng(0)
+    X = (rng.normal(size=(260, 3)) + np.repeat([0, 7], [200, 60])[:, None]).round(1)
+    second = statenc.GaussianMixture(2, "full", random_state=0).fit(X).refit(X[:203])
+    assert_allclose(second.weights_ * 203, [200, 3], atol=0.01)
+
+
+def test_a_refit_with_blanks_and_an_iterative_structure_starts_where_the_fit_ended():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(400, 3)) @ rng.normal(size=(3, 3)) * np.repeat([1, 3], 200)[:, None]
+    X[rng.random(X.shape) < 0.15] = np.nan
+    first = statenc.GaussianMixture(2, "VVE", random_state=0).fit(X)
+    assert first.set_params(max_iter=1).refit(X).score(X) > first.score(X) - 1e-3

@@ -114,3 +114,10 @@ def test_moves_find_a_group_that_only_shares_one_value(seed):
     fit = GaussianMixture(3, "full", random_state=0).fit(X)
     assert (fit.predict(X)[::10] == 2).all()
     assert fit.weights_[2] == pytest.approx(0.1, abs=0.01)
+
+
+def test_a_width_just_above_the_rounding_error_is_a_collapse():
+    gaussians = full(2, 2).decoder.gaussians
+    assert not gaussians.singular()
+    gaussians.log_scale.data[0, 1] = np.log(3e-13)
+    assert gaussians.singular()
