@@ -34,9 +34,9 @@ def test_the_recommended_mixture_is_the_one_that_the_report_describes(penguins, 
 
 def test_a_component_that_the_new_rows_nearly_lack_keeps_its_place():
     rng = np.random.default_rng(0)
-    X = (rng.normal(size=(260, 3)) + np.repeat([0, 7], [200, 60])[:, None]).round(1)
-    second = statenc.GaussianMixture(2, "full", random_state=0).fit(X).refit(X[:203])
-    assert_allclose(second.weights_ * 203, [200, 3], atol=0.01)
+    X = (rng.normal(size=(260, 8)) + np.repeat([0, 7], [200, 60])[:, None]).round(1)
+    second = statenc.GaussianMixture(2, "full", random_state=0).fit(X).refit(X[:207])
+    assert_allclose(second.weights_ * 207, [200, 7], atol=0.01)
 
 
 def test_a_refit_with_blanks_and_an_iterative_structure_starts_where_the_fit_ended():
