@@ -27,7 +27,7 @@ from .ranking import ModelComparison
 from .report.build import Report, write_report
 from .report.subject import Subject, digest
 from .settings import device_from, seed_from
-from .split import choose_columns, find_columns, likely_group
+from .split import choose_columns, find_columns, likely_group, name_or_values
 from .tables.files.open import as_source
 from .tables.files.samples import Sample
 from .tables.files.write import write_csv
@@ -90,7 +90,7 @@ def analyze(
         opened = as_source(table)
         source = None if opened is None or isinstance(table, np.memmap) else opened.name
         sample = Sample.of(table if opened is None else opened, seed)
-        frame = sample.frame
+        frame, label = sample.frame, name_or_values(sample.frame, label)
         if group is None and time is None:
             named = [label] if np.ndim(label) == 0 else []
             group = likely_group(

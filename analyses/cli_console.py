@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 from ..inference.progress import watching
 from ..ppl_models.errors import InputError
@@ -61,12 +61,11 @@ def progress_bars() -> Iterator[None]:
             yield
 
 
-def emit(blocks: Iterable[Any], out: Path | None) -> None:
-    """Write the blocks of a table to a file, or to standard output. Either way it is UTF-8."""
-    from .tables.files.write import write_blocks
-
+@contextmanager
+def output(out: Path | None) -> Iterator[Path | TextIO]:
+    """Where a table goes: to the file, or else to standard output."""
     with _standard_output():
-        write_blocks(blocks, out or sys.stdout)
+        yield out or sys.stdout
 
 
 def say(text: object) -> None:

@@ -25,7 +25,7 @@ def _option(help: str, metavar: str, *flags: str) -> Any:
 Model = Annotated[Path, Argument(metavar="MODEL", help="The folder of a saved model.")]
 Folder = Annotated[Path, _option("The folder to write.", "DIR")]
 File = Annotated[
-    Path | None, _option("A new CSV or Parquet file, instead of standard output.", "FILE")
+    Path | None, _option("A new CSV, TSV or Parquet file, instead of standard output.", "FILE")
 ]
 Label = Annotated[str | None, _option("A column that colours plots and is never fitted.", "COL")]
 Keep = Annotated[str | None, _option("Columns to copy to the output, such as an ID.", "A,B")]
@@ -41,13 +41,17 @@ class Data:
         Path,
         Argument(
             metavar="DATA",
-            help="A CSV, Excel, Parquet, npy or npz file, or Parquet folder.",
+            help="A CSV, xlsx, Parquet, Feather, JSON Lines, Stata, npy or npz file, or a folder.",
         ),
     ]
     sep: Annotated[str | None, _option(r"The character between cells; \t is a tab.", "CHAR")] = None
     decimal: Annotated[str | None, _option("The decimal mark: . or ,", "CHAR")] = None
-    encoding: Annotated[str | None, _option("The file's text encoding.", "NAME")] = None
-    header: Annotated[str, _option("The row of column names, from 0, or 'none'.", "ROW")] = "infer"
+    encoding: Annotated[
+        str | None, _option("If the text is not UTF-8: cp1252, shift_jis, ...", "NAME")
+    ] = None
+    header: Annotated[str, _option("The rows of names, from 0, as in 0,1; or 'none'.", "ROW")] = (
+        "infer"
+    )
     na: Annotated[list[str] | None, _option("A further mark of a blank; may repeat.", "TEXT")] = (
         None
     )
@@ -68,7 +72,7 @@ class Data:
             sep=self.sep,
             decimal=self.decimal,
             encoding=self.encoding,
-            header=None if self.header.lower() == "none" else _number_or_name(self.header),
+            header=_header(self.header),
             na_values=self.na or None,
             dayfirst=self.dayfirst,
             sheet=self.sheet and _number_or_name(self.sheet),
@@ -234,6 +238,11 @@ def _widths(text: str) -> tuple[int, ...]:
         return () if text.lower() in ("", "none") else tuple(map(int, text.split(",")))
     except ValueError as error:
         raise InputError(f"--hidden takes widths, as in 64,64, or none, not {text!r}.") from error
+
+
+def _header(text: str) -> Any:
+    rows = [_number_or_name(row.strip()) for row in text.split(",")]
+    return None if text.lower() == "none" else rows if rows[1:] else rows[0]
 
 
 def _number_or_name(text: str) -> int | str:

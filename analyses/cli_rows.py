@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from .cli_console import emit, progress_bars
+from .cli_console import output, progress_bars
 from .cli_options import Data, Device, File, Keep, Model, Seed, listed, pairs
 
 
@@ -68,11 +68,8 @@ def impute(
 ) -> None:
     """Write the table with its blanks filled."""
     estimator = saved.load()
-    if draws is None:
-        _by_row(estimator.impute, data, None, "Filling", saved.out)
-    else:
-        with _bars_beside(saved.out):
-            emit(estimator._filled_blocks(data.open(), draws), saved.out)
+    with _bars_beside(saved.out), output(saved.out) as target:
+        estimator._write_filled(data.open(), draws, target)
 
 
 def sample(
@@ -85,10 +82,13 @@ def sample(
 ) -> None:
     """Draw new rows, with the columns and types of the fitted table."""
     from .tables.files.frames import as_frame
+    from .tables.files.write import is_parquet_target, write_blocks
 
     estimator = saved.load()
-    fixed = _fixed(estimator.schema_, pairs(given, "--given", "sex=female"))
-    emit([as_frame(estimator.sample(rows, fixed or None, seed))], saved.out)
+    fixed = _fixed(schema := estimator.schema_, pairs(given, "--given", "sex=female"))
+    drawn = as_frame(estimator.sample(rows, fixed or None, seed))
+    with output(saved.out) as target:
+        write_blocks([drawn if is_parquet_target(target) else schema.with_clocks(drawn)], target)
 
 
 def _fixed(schema: Any, given: dict[str, str]) -> dict[Any, Any]:
@@ -111,11 +111,8 @@ def _by_row(
 
     from ..inference.progress import track
     from .split import find_columns
-
-    def answer(rows: pd.DataFrame) -> pd.DataFrame:
-        found = compute(rows)
-        own = rows[kept].rename(columns=lambda name: f"{name} (kept)" if name in found else name)
-        return pd.concat([own, found], axis=1) if keep else found
+    from .tables.files.write import write_blocks
+    from .tables.files.write_back import write_beside
 
     with progress_bars():
         source = data.open()
@@ -123,12 +120,16 @@ def _by_row(
         if source.small:  # nothing is written unless every row has its answer
             table, size = source.read(), max(1000, source.n_rows // 100)
             starts = track(range(0, len(table), size), label)
-            table = pd.concat([answer(table.iloc[start : start + size]) for start in starts])
-    if source.small:
-        emit([table], out)
-    else:
-        with _bars_beside(out):
-            emit(map(answer, track(source, label, source.n_blocks)), out)
+            found = pd.concat([compute(table.iloc[start : start + size]) for start in starts])
+    with _bars_beside(out), output(out) as target:
+        if source.small:
+            blocks = iter([(table, found)])
+        else:
+            blocks = ((rows, compute(rows)) for rows in track(source, label, source.n_blocks))
+        if kept:
+            write_beside(source, kept, blocks, target)
+        else:
+            write_blocks((answers for _, answers in blocks), target)
 
 
 def _bars_beside(out: Path | None) -> AbstractContextManager[None]:

@@ -45,7 +45,7 @@ def choose_columns(
     wanted = set(frame.columns if columns is None else find_columns(frame, columns))
     left_out = {name: "not asked for" for name in frame.columns if name not in wanted}
     left_out |= dict.fromkeys(find_columns(frame, exclude), "excluded")
-    labels = find_labels(frame, label := name_or_values(frame, label))
+    labels = find_labels(frame, label)
     if labels is not None and np.ndim(label) == 0:
         left_out[labels.name] = "the label"
     splitting = [None if n is None else frame[find_columns(frame, n)[0]] for n in (group, time)]
@@ -57,7 +57,7 @@ def choose_columns(
 
 def likely_group(frame: pd.DataFrame, spoken_for: Iterable[Any]) -> Any:
     """An identifier that repeats, as a patient's does over visits. Its rows are not independent."""
-    taken, found = {str(name) for name in spoken_for}, {}
+    taken, found = {str(plain_name(name)) for name in spoken_for}, {}
     for name, cells in frame.items():
         if str(name) not in taken and (identity := identity_of(cells)) and not cells.hasnans:
             sizes = cells.value_counts()

@@ -19,11 +19,21 @@ from ...ppl_models.data import Batch
 from ...ppl_models.errors import InputError, whole
 from ..settings import seed_from
 from ..tables.align import some
-from ..tables.files.frames import as_frame
+from ..tables.files.arrow_cells import with_cells
+from ..tables.files.frames import (
+    as_arrow,
+    as_frame,
+    in_kind,
+    index_fields,
+    is_columnar,
+    with_labels,
+)
 from ..tables.files.open import as_source
 from ..tables.files.samples import in_memory
-from ..tables.files.write import check_file, write_blocks
-from ..tables.fill import fill_blanks, solve_dependences
+from ..tables.files.source import Source
+from ..tables.files.write import Target, check_file
+from ..tables.files.write_back import Filled, write_draws, write_filled
+from ..tables.fill import fill_blanks, filled_cells, solve_dependences
 from ..tables.rules import FEW_LEVELS
 from .anomalies import without
 from .base import Estimator, like
@@ -94,40 +104,64 @@ class Answers(Estimator):
         """The table with its blanks filled by best values, or a list of `draws` plausible tables.
 
         Observed cells, other columns and the order of rows come back untouched. With `out`, they
-        go to that new CSV or Parquet file a block at a time, and a first column numbers the draws.
+        go to that new file a block at a time, and a first column numbers the draws. If `X` is a
+        text file, `out` is a copy of it in which only the blanks differ.
         """
         check_is_fitted(self)
         if out is not None:
             check_file(out)
-            return write_blocks(self._filled_blocks(X, draws), out)
-        if draws is None:
+            return self._write_filled(X, draws, out)
+        if draws is None and not is_columnar(X):
             return self._best_filled(X)
         source = None if isinstance(X, np.memmap) else as_source(X)
-        return self._filled(X if source is None else source.read(), draws, self.seed_)
+        tables = self._filled_in_kind(X if source is None else source.read(), draws)
+        return tables[0] if draws is None else tables
 
     @by_blocks
     def _best_filled(self, X: Any) -> Any:
-        return self._filled(X, None, self.seed_)[0]
+        return self._filled_in_kind(X, None)[0]
 
-    def _filled_blocks(self, X: Any, draws: int | None) -> Iterator[pd.DataFrame]:
+    def _filled_in_kind(self, X: Any, draws: int | None) -> list[Any]:
+        """Filled tables of the same kind as `X`, with its names and types."""
+        arrow = as_arrow(X) if is_columnar(X) else None
+        frame = as_frame(X if arrow is None else arrow)
+        tables = self._filled(frame, draws, self.seed_)
+        if arrow is not None:
+            fields = arrow.drop_columns(index_fields(arrow.schema)).column_names
+            field_of = dict(zip(frame.columns, fields, strict=True))
+            found = (filled_cells(self.schema_, frame, table) for table in tables)
+            renamed = ({field_of[name]: new for name, new in cells.items()} for cells in found)
+            return [in_kind(X, with_cells(arrow, cells)) for cells in renamed]
+        if isinstance(X, pd.DataFrame | pd.Series):
+            return [with_labels(table, pd.DataFrame(X).columns) for table in tables]
+        return [self.schema_.to_array(table) for table in tables]
+
+    def _write_filled(self, X: Any, draws: int | None, target: Target) -> None:
         """The filled table, or one drawn table after another, each a pass over a large source."""
         source, count = as_source(X), whole(1 if draws is None else draws, "draws")
-        if source is None or source.small:
-            frame = as_frame(X) if source is None else source.read()
-            found: Iterable[Any] = enumerate(self._filled(frame, draws, self.seed_))
-        else:  # with one seed, every block would get the same noise
-            found = (
-                (draw, *self._filled(block, draws and 1, mixed(self.seed_, draw, block.index[0])))
-                for draw in range(count)
-                for block in track(source, "Filling", source.n_blocks)
-            )
-        for draw, table in found:
-            if draws is not None:
-                table.insert(0, "draw (imputed)" if "draw" in table else "draw", draw + 1)
-            yield table
+        if is_columnar(X):
+            tables = self._filled_in_kind(as_arrow(X), draws)
+            return write_draws([[table] for table in tables], draws is not None, target)
 
-    def _filled(self, X: Any, draws: int | None, seed: int) -> list[Any]:
-        frame = solve_dependences(self.schema_, as_frame(X))
+        def filled(rows: pd.DataFrame, draws: int | None, seed: int) -> list[Filled]:
+            tables = self._filled(rows, draws, seed)
+            return [Filled(table, filled_cells(self.schema_, rows, table)) for table in tables]
+
+        def streamed(large: Source, draw: int) -> Iterator[Filled]:
+            for block in track(large, "Filling", large.n_blocks):
+                # With one seed, every block would get the same noise.
+                yield from filled(block, draws and 1, mixed(self.seed_, draw, block.index[0]))
+
+        passes: list[Iterable[Filled]]
+        if source is None or source.small:
+            rows = as_frame(X) if source is None else source.read()
+            passes = [[table] for table in filled(rows, draws, self.seed_)]
+        else:
+            passes = [streamed(source, draw) for draw in range(count)]
+        return write_filled(source, passes, draws is not None, target)
+
+    def _filled(self, frame: pd.DataFrame, draws: int | None, seed: int) -> list[pd.DataFrame]:
+        frame = solve_dependences(self.schema_, frame)
         batch = self.to_batch(frame)
         chosen = ~batch.observed.all(1)
         # Where the fit left gross cells out, they say nothing of their row's blanks either.
@@ -139,10 +173,7 @@ class Answers(Estimator):
             filled[chosen, 0] = self._per_row(self._best_cells, batch.take(chosen))
         elif chosen.any():
             filled[chosen] = self._completions(batch.take(chosen), filled.shape[1], seed)
-        tables = [fill_blanks(self.schema_, frame, v, draws is not None) for v in filled.unbind(1)]
-        if not isinstance(X, pd.DataFrame | pd.Series):
-            tables = [self.schema_.to_array(table) for table in tables]
-        return tables
+        return [fill_blanks(self.schema_, frame, v, draws is not None) for v in filled.unbind(1)]
 
     def sample(self, n: int = 1, given: Any = None, random_state: Any = None) -> Any:
         """Draw `n` new rows, with the table's columns and types.
@@ -160,7 +191,9 @@ class Answers(Estimator):
             frame = self._partial_rows(given, whole(n, "n"))
             cells = self._completions(self.to_batch(frame), 1, seed)[:, 0]
             rows = fill_blanks(self.schema_, frame, cells, drawn=True, retype=True)
-        return rows if self.schema_.named else self.schema_.to_array(rows)
+        if not self.schema_.named:
+            return self.schema_.to_array(rows)
+        return self.schema_.labelled(self.schema_.with_clocks(rows, only_text=True))
 
     @by_blocks
     def anomaly_score(self, X: Any) -> Any:
@@ -197,6 +230,8 @@ class Answers(Estimator):
         table = table[[name for name in self.schema_.names if name in table]]
         if self.schema_.image_shape and not isinstance(X, pd.DataFrame):
             return self.schema_.to_array(table)
+        if isinstance(X, pd.DataFrame):
+            table = with_labels(table, X.columns)
         return like(X, table.to_numpy(), table.columns)
 
     def calibrate(self, X: Any) -> Self:
@@ -243,6 +278,8 @@ class Answers(Estimator):
     def _partial_rows(self, given: Any, n: int) -> pd.DataFrame:
         if isinstance(given, Mapping | pd.Series):
             given = pd.DataFrame([dict(given)])
+        if is_columnar(given) or (isinstance(given, pd.DataFrame) and not given.empty):
+            given = as_frame(given)
         if not isinstance(given, pd.DataFrame) or len(given) not in (1, n):
             raise InputError(f"given must be values by column, or a DataFrame of 1 or {n} rows.")
         for name in given.columns.difference(list(self.schema_.fitted), sort=False):

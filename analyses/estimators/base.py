@@ -166,7 +166,7 @@ class Estimator(Guarded, TransformerMixin, BaseEstimator):
             return answer_in_kind(X, self.schema_.decode(cells))
         if not isinstance(X, pd.DataFrame):
             return self.schema_.to_array(self.schema_.decode(cells))
-        return self.schema_.decode(cells).set_axis(X.index)
+        return self.schema_.labelled(self.schema_.decode(cells)).set_axis(X.index)
 
     @by_blocks
     def reconstruction_error(self, X: Any) -> Any:

@@ -133,7 +133,7 @@ class Fitting:
         weights = row_weights(sample_weight, len(frame), estimator.weight_type)
         if weights is not None:
             frame, weights = frame[weights > 0], weights[weights > 0]
-        schema = estimator._infer_schema(frame, weights)
+        schema = estimator._infer_schema(frame, weights).with_header_of(X)
         labelled = getattr(estimator, "labels_init", None) is not None  # one label for each row
         rows, offset, estimator.schema_ = training_rows(schema, frame, weights, keep_rows=labelled)
         estimator.offset_ = offset / float(rows.counts.sum())

@@ -27,6 +27,7 @@ from ...ppl_models.own_checks import check_decoder
 from ...ppl_models.own_decoders import unconfined
 from ...ppl_models.priors import link_of
 from ...ppl_models.story import Model, Posterior
+from ..tables.files.frames import plain_name
 from ..tables.schema import Schema
 from .defaults import Size
 from .sized import SizedAnswers
@@ -94,7 +95,7 @@ class NetworkEstimator(SizedAnswers):
         if is_auto(self.likelihood) or isinstance(self.column_types, Schema):
             return schema
         kinds = part(LIKELIHOODS, self.likelihood, "likelihood").kinds
-        given = dict(self.column_types or {})
+        given = {plain_name(name): kind for name, kind in dict(self.column_types or {}).items()}
         found = {name: f.kind for name, f in zip(schema.fitted, schema.features, strict=True)}
         numbers = [
             n for n in frame.select_dtypes(["number", "bool"]) if n in found and n not in given

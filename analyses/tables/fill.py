@@ -1,14 +1,16 @@
 """Writing a model's values into the blanks of the user's own table."""
 
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from torch import Tensor
 
-from .columns import Column
+from .columns import Column, Name
 from .schema import Schema
-from .text.levels import category_key
+from .text.levels import Levels
+from .text.spelling import Spelling
 
 
 def fill_blanks(
@@ -25,17 +27,62 @@ def fill_blanks(
     for column in schema.columns:
         if column.name not in rounded or column.name not in aligned:
             continue
-        cells = aligned[column.name]
-        blank = cells.isna().to_numpy() | np.isnan(column.to_numbers(cells))
+        blank = _blanks(column, aligned[column.name])
         if blank.any() or retype:
             source = rounded if column.decimals == 0 else exact
             new = source[column.name].set_axis(frame.index)
-            if column.mark == "," and cells.dtype.kind == "O" and not retype:
-                new = new.map(lambda x: np.format_float_positional(x, trim="0").replace(".", ","))
             place = aligned.columns.get_loc(column.name)
-            dtype = new.dtype if retype else cells.dtype
-            filled.isetitem(place, _merged(column, cells, new, blank, dtype))
+            if retype:
+                cells = _merged(column, aligned[column.name], new, blank, new.dtype)
+            else:
+                cells = _with_values(column, frame.iloc[:, place], new, blank)
+            filled.isetitem(place, cells)
     return filled
+
+
+def filled_cells(
+    schema: Schema, frame: pd.DataFrame, filled: pd.DataFrame
+) -> dict[Name, pd.Series]:
+    """By column, the values that took the place of blanks, indexed by their rows' positions."""
+    aligned, found = schema.align(frame), {}
+    for column in schema.columns:
+        if column.type != "ignore" and column.name in aligned:
+            blank = _blanks(column, aligned[column.name])
+            if not blank.any():
+                continue
+            name = frame.columns[aligned.columns.get_loc(column.name)]
+            values = filled[name].reset_index(drop=True)[blank]
+            if len(values := values[~_blanks(column, values)]):
+                found[name] = values
+    return found
+
+
+def _blanks(column: Column, cells: pd.Series) -> np.ndarray:
+    return np.asarray(cells.isna().to_numpy() | np.isnan(column.to_numbers(cells)))
+
+
+def _with_values(column: Column, cells: pd.Series, new: pd.Series, blank: np.ndarray) -> pd.Series:
+    """The user's cells, with new ones of the same kind in the blanks."""
+    blank = blank & new.notna().to_numpy()
+    if not blank.any():
+        return cells
+    categorical = isinstance(cells.dtype, pd.CategoricalDtype)
+    held = pd.api.types.infer_dtype(cells.cat.categories if categorical else cells[cells.notna()])
+    if held == "string" and not column.coded and cells.notna().any():
+        numbers = not column.timed
+        spelling = Spelling.of(cells[~blank], column.mark, numbers, column.dayfirst)
+        new = pd.Series(spelling.format(new.where(blank)), new.index, object)
+    elif held == "decimal" and new.dtype.kind in "iuf":
+        last_digit = (
+            min(cell.as_tuple().exponent for cell in cells[~blank]) if not blank.all() else 0
+        )
+        new = new.map(lambda x: round(Decimal(x), -last_digit), na_action="ignore")
+    elif held == "date" and new.dtype.kind == "M":
+        new = new.dt.round("D").dt.date
+    elif cells.dtype.kind == new.dtype.kind == "M":
+        moments = pd.to_datetime(new, utc=True)  # without a zone, a date counts as UTC
+        new = moments.dt.tz_convert(cells.dt.tz).dt.as_unit(cells.dt.unit)
+    return _merged(column, cells, new, blank, cells.dtype)
 
 
 def _merged(
@@ -63,10 +110,10 @@ def _with_levels(dtype: pd.CategoricalDtype, new: list[Any], column: Column) -> 
         return pd.CategoricalDtype(dtype.categories.append(extra), dtype.ordered)
     levels = list(dtype.categories)
     scale = column.levels or sorted(x for x in [*levels, *extra] if not isinstance(x, str))
-    rank = {category_key(level): place for place, level in enumerate(scale)}
+    rank = Levels(scale).code
     for level in extra:
-        own = rank.get(category_key(level), len(rank))
-        higher = (j for j, other in enumerate(levels) if rank.get(category_key(other), -1) > own)
+        own = rank(level, len(scale))
+        higher = (j for j, other in enumerate(levels) if rank(other, -1) > own)
         levels.insert(next(higher, len(levels)), level)
     return pd.CategoricalDtype(levels, ordered=True)
 
@@ -87,11 +134,8 @@ def solve_dependences(schema: Schema, frame: pd.DataFrame) -> pd.DataFrame:
                 numbers = (
                     left / slope if term.decimals is None else (left / slope).round(term.decimals)
                 )
-                cells, new = aligned[term.name], pd.Series(numbers, frame.index)
+                place, new = aligned.columns.get_loc(term.name), pd.Series(numbers, frame.index)
                 frame = frame.copy()
-                frame.isetitem(
-                    aligned.columns.get_loc(term.name),
-                    _merged(term, cells, new, blank, cells.dtype),
-                )
+                frame.isetitem(place, _with_values(term, frame.iloc[:, place], new, blank))
                 aligned = schema.align(frame)
     return frame

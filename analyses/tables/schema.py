@@ -1,7 +1,7 @@
 """A table's typing: learnt from the training rows, and then applied to any rows."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -16,7 +16,7 @@ from .align import by_name, by_position, check_image_shape, select, some
 from .census import Census
 from .codec import Codec
 from .columns import TYPES, UNSEEN, Column, Name
-from .files.frames import as_frame, image_shape, is_unnamed
+from .files.frames import as_frame, image_shape, is_unnamed, plain_name, with_labels
 from .images import image_columns
 from .rules import Survey
 from .text import notes
@@ -33,6 +33,8 @@ class Schema:
     columns: tuple[Column, ...]
     n_rows: float  # of training, counting weights
     image_shape: tuple[int, ...] | None = None
+    # If the columns had a MultiIndex: the names of its levels, and then each column's label.
+    header: tuple[tuple[Name | None, ...], ...] = field(default=(), compare=False)
 
     @classmethod
     def infer(
@@ -169,6 +171,20 @@ class Schema:
             frame.attrs["image_shape"] = self.image_shape
         return frame
 
+    def with_header_of(self, X: Any) -> Self:
+        """The same typing, which remembers a MultiIndex on the columns of the training rows."""
+        if not (isinstance(X, pd.DataFrame) and isinstance(X.columns, pd.MultiIndex)):
+            return self
+        levels = tuple(name and plain_name(name) for name in X.columns.names)
+        labels = (tuple(map(plain_name, label)) for label in X.columns)
+        return replace(self, header=(levels, *labels))
+
+    def labelled(self, frame: pd.DataFrame) -> pd.DataFrame:
+        """Decoded rows under the training table's MultiIndex, if it had one."""
+        if not self.header:
+            return frame
+        return with_labels(frame, pd.MultiIndex.from_tuples(self.header[1:], names=self.header[0]))
+
     def with_clocks(self, frame: pd.DataFrame, only_text: bool = False) -> pd.DataFrame:
         """The frame with its durations and times as the training table had them typed.
 
@@ -246,7 +262,8 @@ class Schema:
             for c in self.columns
         ]
         shape = _nested(list, self.image_shape)
-        return {"columns": columns, "n_rows": self.n_rows, "image_shape": shape}
+        header = {"header": _nested(list, self.header)} if self.header else {}
+        return {"columns": columns, "n_rows": self.n_rows, "image_shape": shape} | header
 
     @classmethod
     def from_json(cls, saved: Mapping[str, Any]) -> Self:
@@ -254,7 +271,8 @@ class Schema:
             columns = [
                 Column(**{k: _nested(tuple, v) for k, v in c.items()}) for c in saved["columns"]
             ]
-            return cls(tuple(columns), float(saved["n_rows"]), _nested(tuple, saved["image_shape"]))
+            shape, header = _nested(tuple, [saved["image_shape"], saved.get("header", ())])
+            return cls(tuple(columns), float(saved["n_rows"]), shape, header)
         except (AttributeError, KeyError, TypeError, ValueError) as error:
             raise InputError("The saved column types are damaged; fit the model again.") from error
 
@@ -262,7 +280,7 @@ class Schema:
         return f"Schema({len(self.fitted)} of {len(self.names)} columns fitted)"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.columns, self.n_rows, self.image_shape)  # without the caches
+        return type(self), tuple(getattr(self, f.name) for f in fields(self))  # without the caches
 
     @cached_property
     def _codec(self) -> Codec:
@@ -315,13 +333,14 @@ def _checked_types(types: Any, frame: pd.DataFrame) -> Mapping[Name, str]:
         raise InputError(
             f"Column types must map names to types, as in {{'age': 'count'}}, not {types!r}."
         )
-    for name, kind in (types or {}).items():
+    plain = {plain_name(name): kind for name, kind in (types or {}).items()}
+    for name, kind in plain.items():
         choose(TYPES, kind, "column type")
         if name not in frame.columns:
             raise InputError(
                 f"There is no column {name!r} to type; choose from {some(frame.columns)}."
             )
-    return types or {}
+    return plain
 
 
 def _nested(container: type, value: Any) -> Any:

@@ -17,7 +17,8 @@ _HARMLESS = rf" *(?:{_NUMBER}|{_TELEPHONE}|[-+][-+/ ]*) *"
 
 def is_formula(cell: str) -> bool:
     """Whether a spreadsheet would run the cell as it stands."""
-    return cell.startswith(("-", "=", "+", "@")) and not re.fullmatch(_HARMLESS, cell)
+    text = cell.strip()
+    return text.startswith(("-", "=", "+", "@")) and not re.fullmatch(_HARMLESS, text)
 
 
 def escaped(cells: pd.Series) -> pd.Series:

@@ -1,5 +1,6 @@
 """Whatever holds rows in Python, as a DataFrame."""
 
+import sys
 from math import prod
 from numbers import Integral
 from os import PathLike
@@ -61,7 +62,7 @@ def in_kind(X: Any, table: pa.Table) -> Any:
         return table.combine_chunks().to_batches()[0]
     if isinstance(X, pa.Table | pa.Array | pa.ChunkedArray):
         return table
-    return type(X.to_frame() if hasattr(X, "to_frame") else X)(table)
+    return sys.modules["polars"].from_arrow(table)
 
 
 def from_arrow(table: pa.Table) -> pd.DataFrame:
@@ -78,6 +79,12 @@ def index_fields(schema: pa.Schema) -> list[str]:
     """The fields in which pandas stored a DataFrame's index."""
     index = (schema.pandas_metadata or {}).get("index_columns", [])
     return [name for name in index if name in schema.names]
+
+
+def with_index_columns(frame: pd.DataFrame) -> pd.DataFrame:
+    """The frame with its index as its first columns, if that has a name of its own."""
+    named = any(name and name not in frame for name in frame.index.names)
+    return frame.reset_index(drop=not named)
 
 
 def with_labels(table: pd.DataFrame, labels: pd.Index) -> pd.DataFrame:

@@ -1,7 +1,8 @@
 """A Parquet file, or a folder of them, as one table that can be read a range of rows at a time."""
 
+import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -20,7 +21,7 @@ from ..columns import Name
 from ..text.notes import without_notes
 from ..text.spelling import Spelling, parsed_text, table_attrs
 from . import limits
-from .frames import with_plain_names
+from .frames import index_fields, with_index_columns, with_plain_names
 from .options import Options
 from .read_errors import reading
 from .write import PARQUET
@@ -131,14 +132,57 @@ class Parquet:
                 yield self._respelled(frame)
             start, stop = start - sum(part.groups), stop - sum(part.groups)
 
+    def field_of(self, name: Name) -> str:
+        return self.fields.get(name, str(name))
+
+    def stored(
+        self, names: Sequence[Name], as_file: bool = False
+    ) -> Callable[[pd.DataFrame], pa.Table]:
+        """A function that is given each block in turn, and returns these columns as stored.
+
+        `as_file` keeps the order of the fields, an index with no name, and pandas' metadata.
+        """
+        fields = [self.field_of(name) for name in names]
+        schema = pa.schema([f for f in self.schema if as_file or f.name in fields])
+        batches = (batch for part in self.parts for _, batch in part.batches(schema.names, 2**12))
+        held = schema.empty_table()
+
+        def rows_of(block: pd.DataFrame) -> pa.Table:
+            nonlocal held
+            parts, count = [held], len(held)
+            while schema.names and count < len(block):
+                parts.append(pa.table(next(batches)).select(schema.names).cast(schema))
+                count += len(parts[-1])
+            held = pa.concat_tables(parts)
+            table, held = held[: len(block)], held[len(block) :]
+            columns = dict(zip(schema, table.columns, strict=True))
+            for name, field in zip(names, fields, strict=True):
+                if field not in schema.names:  # a folder's key, or a range that pandas noted
+                    cells = pa.array(block[name], from_pandas=True)
+                    columns[pa.field(field, cells.type)] = cells
+            table = pa.table(list(columns.values()), schema=pa.schema(list(columns)))
+            return (
+                table.replace_schema_metadata(self._metadata) if as_file else table.select(fields)
+            )
+
+        return rows_of
+
+    @cached_property
+    def _metadata(self) -> dict[bytes, bytes | str]:
+        """The file's own, less what would not hold once rows or columns are added."""
+        metadata = dict(self.schema.metadata or {})
+        if pandas := self.schema.pandas_metadata:
+            changed = {"index_columns": index_fields(self.schema), "column_indexes": []}
+            metadata[b"pandas"] = json.dumps(pandas | changed)
+        return metadata
+
     def _frame(self, table: pa.Table, place: int, row: int) -> pd.DataFrame:
         frame = table.to_pandas()
         if any(isinstance(span, dict) and span["name"] for span in self.index):  # a range
             [span] = self.parts[place].schema.pandas_metadata["index_columns"]
             numbers = span["start"] + span["step"] * np.arange(row, row + len(frame))
             frame.index = pd.Index(numbers, name=span["name"])
-        news = any(name and name not in frame for name in frame.index.names)
-        frame = with_plain_names(frame.reset_index(drop=not news))
+        frame = with_plain_names(with_index_columns(frame))
         for key, values in self.keys.items():
             frame[key] = values.array.take(np.full(len(frame), place))
         return frame

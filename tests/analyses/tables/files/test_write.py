@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pandas.testing import assert_frame_equal
 
+from statenc.analyses.tables.files.formulas import is_formula
 from statenc.analyses.tables.files.open import read_table
 from statenc.analyses.tables.files.write import write_csv
 from statenc.analyses.tables.schema import Schema
@@ -68,8 +69,42 @@ def test_a_file_is_compressed_as_its_name_says(tmp_path, penguins, suffix, magic
     assert_frame_equal(read_table(path), penguins)
 
 
-@pytest.mark.parametrize("name", ["table.xlsx", "table.npy", "table.csv.zst"])
+@pytest.mark.parametrize(
+    "name", ["t.xlsx", "t.npy", "t.csv.zst", "t.json", "t.html", "t.parquet.gz", "t.tar.gz"]
+)
 def test_csv_is_not_written_under_the_name_of_another_format(tmp_path, penguins, name):
     with pytest.raises(InputError, match=r"end the name in \.csv"):
         write_csv(penguins, tmp_path / name)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_tsv_name_gives_tabs(tmp_path):
+    write_csv(pd.DataFrame({"a": ["x,y"], "b": [1]}), tmp_path / "t.TSV")
+    assert (tmp_path / "t.TSV").read_bytes() == b"a\tb\nx,y\t1\n"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "+44 20 7946 0958",
+        "+1 (202) 555-0143",
+        "-12,5",
+        "-5%",
+        "-",
+        "-$1,200.50",
+        "-3.5 m/s",
+        "-1e-3",
+    ],
+)
+def test_signed_numbers_and_telephone_numbers_are_no_formulas(text):
+    assert not is_formula(text)
+    assert cells(pd.DataFrame({"a": [text]}))[1] == [text]
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["=1", "-2+3", "+1+1", "-2*A1", "+SUM(1)", "@x", " =1", "-1+cmd|' /C calc'!A0", "-5 &A1"],
+)
+def test_formulas_that_start_as_numbers_do_are_guarded(text):
+    assert is_formula(text)
+    assert cells(pd.DataFrame({"a": [text]}))[1] == ["'" + text]
