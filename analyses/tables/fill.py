@@ -62,27 +62,35 @@ def _blanks(column: Column, cells: pd.Series) -> np.ndarray:
 
 
 def _with_values(column: Column, cells: pd.Series, new: pd.Series, blank: np.ndarray) -> pd.Series:
-    """The user's cells, with new ones of the same kind in the blanks."""
-    blank = blank & new.notna().to_numpy()
-    if not blank.any():
+    """The user's cells, with new ones in the blanks."""
+    filled = blank & new.notna().to_numpy()
+    if not filled.any():
         return cells
-    categorical = isinstance(cells.dtype, pd.CategoricalDtype)
-    held = pd.api.types.infer_dtype(cells.cat.categories if categorical else cells[cells.notna()])
-    if held == "string" and not column.coded and cells.notna().any():
-        numbers = not column.timed
-        spelling = Spelling.of(cells[~blank], column.mark, numbers, column.dayfirst)
-        new = pd.Series(spelling.format(new.where(blank)), new.index, object)
-    elif held == "decimal" and new.dtype.kind in "iuf":
-        last_digit = (
-            min(cell.as_tuple().exponent for cell in cells[~blank]) if not blank.all() else 0
-        )
-        new = new.map(lambda x: round(Decimal(x), -last_digit), na_action="ignore")
-    elif held == "date" and new.dtype.kind == "M":
-        new = new.dt.round("D").dt.date
-    elif cells.dtype.kind == new.dtype.kind == "M":
+    if cells.dtype.kind in "OUM":
+        new = _like(column, cells[cells.notna()], cells[~blank], new.where(filled))
+    return _merged(column, cells, new, filled, cells.dtype)
+
+
+def _like(column: Column, present: pd.Series, observed: pd.Series, new: pd.Series) -> pd.Series:
+    """Decoded values as the kind of object that the column holds, or as text in its spelling."""
+    if present.dtype.kind == new.dtype.kind == "M":
         moments = pd.to_datetime(new, utc=True)  # without a zone, a date counts as UTC
-        new = moments.dt.tz_convert(cells.dt.tz).dt.as_unit(cells.dt.unit)
-    return _merged(column, cells, new, blank, cells.dtype)
+        return moments.dt.tz_convert(present.dt.tz).dt.as_unit(present.dt.unit)
+    held = pd.api.types.infer_dtype(present.astype(object))
+    if column.coded:  # levels such as bytes were fitted by their text
+        own = {str(cell): cell for cell in observed.unique()} if held != "string" else {}
+        return new.astype(object).map(lambda level: own.get(level, level)) if own else new
+    if held == "string":
+        spelling = Spelling.of(observed, column.mark, not column.timed, column.dayfirst)
+        return pd.Series(spelling.format(new), new.index, object)
+    if held == "decimal" and new.dtype.kind in "iuf":
+        decimals = max((-cell.as_tuple().exponent for cell in observed), default=0)
+        return new.astype(object).map(lambda x: round(Decimal(x), decimals), na_action="ignore")
+    if held == "date" and new.dtype.kind == "M":
+        return new.dt.round("D").dt.date
+    if held == "time" and new.dtype.kind == "m":
+        return (pd.Timestamp(0) + new).dt.time
+    return new
 
 
 def _merged(

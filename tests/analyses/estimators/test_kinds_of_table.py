@@ -50,6 +50,8 @@ def test_arrow_is_answered_in_kind(table, kind):
         pa.array(STEPS > 25, mask=GAPS),
         pa.array(DAYS.dt.date, mask=GAPS),
         pa.array(DAYS, mask=GAPS).cast(pa.timestamp("ms", "Europe/Paris")),
+        pa.array(DAYS.dt.time, mask=GAPS),
+        pa.array([b"ab"[step % 2 :] for step in STEPS], mask=GAPS),
         pa.array(STEPS, pa.duration("s"), mask=GAPS),
         pa.array([Decimal(int(step)) / 4 for step in STEPS], mask=GAPS),
         pa.array([f"{step}%" for step in STEPS], mask=GAPS),
