@@ -67,9 +67,11 @@ def test_commands_write_as_they_go(gmm, saved, penguins, penguins_file, tmp_path
     assert run("encode", saved, penguins_file, "--keep", "island") == 0
     expected = penguins[["island"]].join(gmm.transform(penguins))
     assert_frame_equal(pd.read_csv(io.StringIO(capsys.readouterr().out)), expected)
-    for name in ("filled.parquet", "filled.csv.zip"):
+    filled = gmm.impute(penguins)
+    # In text, a filled cell has as many decimals as the others in its column.
+    for name, table in {"filled.parquet": filled, "filled.csv.zip": filled.round(1)}.items():
         assert run("impute", saved, penguins_file, "--out", tmp_path / name) == 0
-        assert_frame_equal(statenc.read_table(tmp_path / name), gmm.impute(penguins))
+        assert_frame_equal(statenc.read_table(tmp_path / name), table)
 
 
 def test_a_late_bad_cell_leaves_no_file(saved, penguins, tmp_path, capsys):

@@ -56,7 +56,7 @@ class Copy:
     def _pass(self, edits: Iterator[Edit], n_rows: int, first: bool, last: bool) -> Iterator[str]:
         number, seen, line_end = -1, 0, "\n"
         for records in self.text.records():
-            written = []
+            written: list[str] = []
             for record, row in zip(records.texts, records.rows.tolist(), strict=True):
                 number, body = number + 1, record.rstrip("\r\n")
                 line_end = (end := record[len(body) :]) or line_end

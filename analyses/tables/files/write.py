@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TextIO, TypeGuard
+from typing import TYPE_CHECKING, Any, TextIO, TypeAlias, TypeGuard
 from zipfile import ZIP_DEFLATED, ZipFile
 
 import pandas as pd
@@ -30,7 +30,7 @@ _TEXT = ("", ".csv", ".tsv", ".tab", ".psv", ".txt", ".dat", ".data")
 _OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 
 Target = str | PathLike[str] | TextIO
-Block = pd.DataFrame | pa.Table
+Block: TypeAlias = pd.DataFrame | pa.Table
 
 
 def write_csv(frame: pd.DataFrame | pd.Series, target: Target, index: bool = False) -> None:
