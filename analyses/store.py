@@ -3,6 +3,7 @@
 import json
 import math
 from collections.abc import Sequence
+from datetime import UTC, datetime
 from importlib import import_module
 from importlib.metadata import version
 from os import PathLike
@@ -97,7 +98,20 @@ def _from_format_1(record: dict[str, Any]) -> dict[str, Any]:
     """Its calibrations hold anomaly scores with a term for remoteness, which must then stay."""
     calibrated = record["fitted"]["calibration_"] is not None
     fitted = record["fitted"] | {"remoteness_calibrated_": calibrated}
-    return record | {"format": 2, "fitted": fitted}
+    columns = [_with_its_century(column) for column in record["schema"]["columns"]]
+    return record | {
+        "format": 2,
+        "fitted": fitted,
+        "schema": record["schema"] | {"columns": columns},
+    }
+
+
+def _with_its_century(column: dict[str, Any]) -> dict[str, Any]:
+    """Format 1 put two-digit years in 1969–2068, as a model that learnt far dates still must."""
+    reach = column.get("centre", 0) + 2 * column.get("scale", 1)
+    if column["type"] == "date" and reach > datetime(2030, 1, 1, tzinfo=UTC).timestamp():
+        return column | {"century": [1969, False]}
+    return column
 
 
 class _Allowance(TorchFunctionMode):

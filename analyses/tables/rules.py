@@ -19,6 +19,7 @@ from .text import cells as text
 from .text import notes
 from .text.durations import DAY, format_clocks, resolution
 from .text.levels import Levels, levels_of
+from .text.series import to_floats
 from .text.spelling import Spelling
 
 _LONGEST = 1e12  # seconds
@@ -127,7 +128,7 @@ class Survey:
         spellings, counts = self._values(cells)
         distinct = pd.Series(spellings, name=column.name)
         spelling = Spelling.of(distinct, counts=counts)
-        if spelling.long and not column.type and not _TIMESTAMP.search(str(column.name)):
+        if spelling.long and not column.type and _are_ids(column.name, to_floats(distinct)):
             blanks = round(self.rows - counts.sum())
             return replace(column, type="ignore", blanks=blanks, aside="identifier", note=IDS)
         if spelling.dates:
@@ -152,10 +153,10 @@ class Survey:
         column = replace(column, blanks=round(self.rows - tally.rows))
         if len(tally.values) == 0:
             return replace(column, aside="empty")
+        if cells.dtype.kind in "iu" and name not in self.types and _are_ids(name, tally.values):
+            return replace(column, type="ignore", aside="identifier", note=IDS)
         if isinstance(name, str) and name not in self.types and not column.timed:
             identity = identity_in_numbers(name, tally)
-            if cells.dtype.kind in "iu" and _too_long(tally) and not _TIMESTAMP.search(name):
-                identity = identity or IDS
             counter = _COUNTER.fullmatch(name) and tally.whole
             if identity or (counter and tally.distinct > max(2, 0.9 * self._records)):
                 return replace(column, type="ignore", aside="identifier", note=identity)
@@ -214,10 +215,11 @@ class Survey:
         return "identifier" if distinct > 0.9 * records else "free text"
 
 
-def _too_long(tally: Tally) -> bool:
-    """Whether floats round these whole numbers, and not just one code for a blank among them."""
-    sizes = np.abs(tally.values)
-    return bool(sizes.max() >= 2**53 and (sizes.min() >= 1e15 or (sizes >= 2**53).sum() > 2))
+def _are_ids(name: Name, distinct: np.ndarray) -> bool:
+    """Whole numbers that floats round are labels, unless they are times or the top of a range."""
+    sizes = np.abs(distinct[~np.isnan(distinct)])
+    long = sizes.max() >= 2**53 and np.median(sizes) >= 1e15
+    return bool(long) and not _TIMESTAMP.search(str(name))
 
 
 def _within_the_clock(column: Column, tally: Tally) -> Column:

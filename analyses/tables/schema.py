@@ -114,6 +114,7 @@ class Schema:
         if not (blanked or centuries):
             return frame
         columns, frame = {column.name: column for column in self.columns}, frame.copy(deep=False)
+        frame.attrs = {k: v for k, v in frame.attrs.items() if k != notes.NA_BLANKS}  # only once
         for own, name in zip(frame.columns, self._renamed(frame, model).columns, strict=True):
             if (column := columns.get(name)) is None:
                 continue

@@ -26,6 +26,7 @@ FORMULA = r"(?s)'*(\s*[-=+@]|[\t\r]).*"
 NA = "NA"  # a blank, except among codes like it
 _CODE = "[A-Z]{2}|EMEA|APAC|APJ|LATAM|MENA|ANZ"  # the longer ones are the regions beside NA
 _SHORT_WORDS = frozenset(["NO", "SI", "JA", "OK", "KO", "NG", "ON", "HI", "LO", "UP", "AM", "PM"])
+_CATCH_ALL = r"(?i)others?|unknown|rest( of .*)?|row|global"
 _PLACE_HEADER = r"(?i)country|continent|(?<![a-z])(region|iso|nation(ality)?)(?![a-z])"
 
 
@@ -80,7 +81,7 @@ def matches(text: pd.Series, pattern: str) -> np.ndarray:
 
 def fitting(cells: Collection[str], pattern: str) -> np.ndarray:
     """`matches`, for a few cells that Python holds."""
-    fits = re.compile(pattern).fullmatch
+    fits = re.compile(pattern, re.ASCII).fullmatch
     return np.array([fits(cell) is not None for cell in cells], dtype=bool)
 
 
@@ -100,15 +101,20 @@ def unescaped(cell: str) -> str:
     return cell[1:] if cell.startswith("'") and re.fullmatch(FORMULA, cell) else cell
 
 
-def is_na_a_code(name: object, others: Collection[str]) -> bool:
-    """Whether `NA` is Namibia or North America, given the column's other distinct cells."""
-    if not others:
-        return bool(re.search(_PLACE_HEADER, str(name)))
+def is_na_a_code(name: object, others: Collection[str]) -> bool | None:
+    """Whether `NA` is Namibia or North America, given the column's other distinct cells.
+
+    None if nothing says that it is, but it could be in a longer table.
+    """
+    others = [cell for cell in others if not re.fullmatch(_CATCH_ALL, cell)]
     codes = {cell for cell in others if re.fullmatch(_CODE, cell)}
-    if 2 * len(codes) <= len(others) or codes <= _SHORT_WORDS:
+    if others and 2 * len(codes) <= len(others):
         return False
-    genotypes = all(re.fullmatch("[ACGT]{2}|[AB]{2}", code) for code in codes)
-    return not (genotypes and any(code[0] == code[1] for code in codes))
+    bases = all(re.fullmatch("[ACGT]{2}|[AB]{2}", code) for code in codes)
+    genotypes = bases and any(code[0] == code[1] for code in codes)
+    if re.search(_PLACE_HEADER, str(name)) or not (genotypes or codes <= _SHORT_WORDS):
+        return True
+    return None
 
 
 def commonest(counted: Iterable[tuple[str, float]]) -> str:

@@ -165,8 +165,9 @@ def _layout(cell: str, dayfirst: bool) -> str | None:
     short_year = re.match(_SHORT_YEAR, cell)
     if short_year:  # pandas guesses layouts with four-digit years only
         cell = f"{short_year[1]}20{short_year[3]}{short_year[4]}"
-    # It also misses 12:30 AM and 3:05 pm, so it is shown a morning in capitals.
+    # It also misses 12:30 AM, 3:05 pm and DEC, so it is shown their plainest forms.
     cell = re.sub(r"(?i)\d\d?(:[\d:.]+ ?)[ap]m\b", r"11\1AM", cell)
+    cell = re.sub(rf"(?i)\b{_MONTH}", lambda month: month[0].title(), cell)
     with warnings.catch_warnings(action="ignore"):  # that it tried the other order
         layout = guess_datetime_format(cell, dayfirst and not cell[:4].isdigit())
     if layout is None or re.match(r"%m.%d" if dayfirst else r"%d.%m", layout):

@@ -6,6 +6,7 @@ Everything here is the first of its kind or a count, so it is the same for block
 import re
 from collections import Counter
 from collections.abc import Iterable
+from itertools import islice
 
 import numpy as np
 import pyarrow as pa
@@ -16,8 +17,8 @@ from .cells import BLANKS
 MOST_CELLS = 256  # distinct ones, which is room for every country
 MOST_SHAPES = 5000  # a column of more is text
 _NINES = bytes.maketrans(b"012345678", b"9" * 9)
-_LONG = r"[-+]?\d{16,}"  # a float may round these
-_DAY_FIRST_OR_SECOND = r"^(?P<both>\d\d?[-/. ]\w+)[-/. ](?P<year>\d\d)"
+_LONG = r"[-+]?[0-9]{16,}"  # a float may round these
+_DAY_FIRST_OR_SECOND = r"^(?P<both>\d\d?[-/. ](?:\d\d?|[A-Za-z]+))[-/. ](?P<year>\d\d)"
 
 
 class Evidence:
@@ -61,7 +62,7 @@ class Evidence:
         """Cells that stand for the column, blanks aside, and the rows that each stands for."""
         if self.complete:
             return {cell: rows for cell, rows in self.cells.items() if cell not in BLANKS}
-        dates = [cell for firsts in self.dates.values() for cell in firsts.values()]
+        dates = [cell for firsts in self.dates.values() for key, cell in firsts.items() if key]
         cells = list(dict.fromkeys([*self.cells, *self.examples.values(), *dates]))
         shapes = _shapes(pa.array(cells, pa.large_string())).to_pylist()
         alike = Counter(shapes)
@@ -69,18 +70,16 @@ class Evidence:
         return {cell: self.shapes[s] / alike[s] for cell, s in pairs if cell not in BLANKS}
 
     def _add_cells(self, cells: pa.Array, counts: np.ndarray | None) -> None:
-        for cell, rows in _counted(cells, counts, MOST_CELLS + 1).items():
-            if len(self.cells) == MOST_CELLS and cell not in self.cells:
-                self.complete = False
-                return
-            self.cells[cell] += rows
+        self.cells.update(_counted(cells.dictionary_encode(), counts, MOST_CELLS + 1))
+        if len(self.cells) > MOST_CELLS:
+            self.cells, self.complete = Counter(dict(islice(self.cells.items(), MOST_CELLS))), False
 
     def _add_shapes(self, cells: pa.Array, counts: np.ndarray | None) -> None:
-        shapes = _shapes(cells)
+        shapes = _shapes(cells).dictionary_encode()
         found = _counted(shapes, counts, MOST_SHAPES + 1)
         self.shapes.update(found)
-        if new := [shape for shape in found if shape not in self.examples]:
-            self.examples |= _firsts(new, shapes, cells)
+        if found.keys() - self.examples.keys():
+            _keep_firsts(self.examples, shapes, cells)
         if any(re.fullmatch(_LONG, shape) for shape in found):
             long = cells.filter(pc.match_substring_regex(cells, f"^{_LONG}$"))
             self.largest = max(self.largest, pc.max(pc.abs(long.cast(pa.float64()))).as_py())
@@ -88,21 +87,22 @@ class Evidence:
             distinct = cells.unique()
             fields = pc.extract_regex(distinct, _DAY_FIRST_OR_SECOND).flatten()
             for firsts, keys in zip(self.dates.values(), fields, strict=True):
-                new = [k for k in keys.drop_null().unique().to_pylist() if k not in firsts]
-                firsts |= _firsts(new[: MOST_SHAPES - len(firsts)], keys, distinct)
+                _keep_firsts(firsts, keys.fill_null("").dictionary_encode(), distinct)
 
 
-def _counted(cells: pa.Array, counts: np.ndarray | None, most: int) -> dict[str, int]:
+def _counted(coded: pa.DictionaryArray, counts: np.ndarray | None, most: int) -> dict[str, int]:
     """The first distinct cells, and the rows that hold each."""
-    coded = cells.dictionary_encode()
     rows = np.bincount(np.asarray(coded.indices), counts)[:most]
     return dict(zip(coded.dictionary[:most].to_pylist(), rows.tolist(), strict=True))
 
 
-def _firsts(wanted: list[str], keys: pa.Array, cells: pa.Array) -> dict[str, str]:
-    """The first cell with each wanted key."""
-    rows = pc.index_in(pa.array(wanted, keys.type), keys)
-    return dict(zip(wanted, cells.take(rows).to_pylist(), strict=True))
+def _keep_firsts(firsts: dict[str, str], keys: pa.DictionaryArray, cells: pa.Array) -> None:
+    """Add the first cell with each new key. Codes are given out in the order of first sight."""
+    distinct = keys.dictionary[: MOST_SHAPES + 1].to_pylist()
+    rows = np.maximum.accumulate(np.asarray(keys.indices)).searchsorted(np.arange(len(distinct)))
+    for key, cell in zip(distinct, cells.take(rows).to_pylist(), strict=True):
+        if len(firsts) <= MOST_SHAPES:
+            firsts.setdefault(key, cell)
 
 
 def _shapes(cells: pa.Array) -> pa.Array:

@@ -111,6 +111,8 @@ def ticked_boxes(sample: Mapping[str, float]) -> bool | None:
     alone = sum(rows for cell, rows in sample.items() if "," not in cell) / sum(sample.values())
     if not alone or max(options) > max(9, 2 * len(options)):
         return False
+    if len(lists) > 2 and all(second == 5 for _, second in lists):  # half points
+        return False
     ascending = all(first < second for first, second in lists)
     # Measured to one decimal, a tenth of the cells are whole, and the digits come in any order.
     varied = len(lists) >= (5 if ascending else 10) and len({boxes[1] for boxes in lists}) > 1
@@ -148,6 +150,7 @@ class NumberForm:
     power: str = ""  # the letter before an exponent, if most cells have one
     positive: str = "{}"  # what stands around the digits
     negative: str = "-{}"
+    few: bool = False  # whether the cells are too few to show that a tiny number is written 0.00
 
     @classmethod
     def of(cls, sample: Mapping[str, float], mark: str) -> Self:
@@ -165,7 +168,9 @@ class NumberForm:
         positive = positive or re.sub("[-−–()]", "", negative) or "{}"
         negative = negative or "-" + positive.replace("+", "")
         decimals = min(places, default=0), max(places, default=0)
-        return cls(mark, grouping, decimals, power, positive, negative)
+        return cls(
+            mark, grouping, decimals, power, positive, negative, sum(sample.values()) < _FEW_VALUES
+        )
 
     def format(self, values: Iterable[float]) -> list[str]:
         return [self._written(value) for value in values]
@@ -174,7 +179,8 @@ class NumberForm:
         if not np.isfinite(value):
             return str(value)
         digits = self._digits(abs(value))
-        return (self.negative if value < 0 else self.positive).replace("{}", digits)
+        negative = value < 0 and re.search("[1-9]", digits)
+        return (self.negative if negative else self.positive).replace("{}", digits)
 
     def _digits(self, size: float) -> str:
         fewest, most = self.decimals
@@ -182,10 +188,10 @@ class NumberForm:
             return f"{size:.{max(most, 1)}{self.power}}".replace(".", self.mark)
         if isinstance(size, int):
             text = str(size)
-        elif size % 1 and (most == 0 or round(size, most) == 0):
-            # Whole numbers come rounded, so these few cells hide how fine the column is.
-            places = _SIGNIFICANT if most == 0 else 1
-            text = np.format_float_positional(size, max(1, places - 1 - int(np.log10(size) // 1)))
+        elif size % 1 and (most == 0 or (self.few and round(size, most) == 0)):
+            # A model rounds whole numbers itself, so these cells hide how fine the column is.
+            places = _SIGNIFICANT - 1 - int(np.log10(size) // 1)
+            text = np.format_float_positional(size, max(1, places))
         else:
             text = np.format_float_positional(size, most)
         whole, _, fraction = text.partition(".")

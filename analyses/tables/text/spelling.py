@@ -66,6 +66,11 @@ class Spelling:
         column = _Undecided(cells.name, evidence, expected)
         return column.decided(None, set(mark), "", dayfirst, in_file=False)
 
+    @property
+    def only_na_blanks(self) -> bool:
+        """Whether every blank is an `NA` that custom alone took for one."""
+        return self.blanks == (NA,) and self.kind in ("empty", "text") and not self.evidence.marked
+
     def parse(self, cells: pa.Array) -> Any:
         """Trimmed cells as values of this column's dtype."""
         if self.blanks:
@@ -97,7 +102,10 @@ class Spelling:
 
     def _values(self, distinct: pa.Array) -> Any:
         if self.parser:
-            return self._cast(self.parser.plain(distinct, self.decimal or "."))
+            plain = self.parser.plain(distinct, self.decimal or ".")
+            if plain.null_count:
+                raise stray_error(self.name, "numbers", distinct.filter(plain.is_null())[0].as_py())
+            return self._cast(plain)
         text = pd.Series(distinct.to_numpy(zero_copy_only=False), dtype=object, name=self.name)
         if self.dates:
             return self.dates.parse(text).array
@@ -187,15 +195,14 @@ def table_attrs(spellings: Mapping[Name, Spelling]) -> dict[str, str]:
     """What the values no longer show of their spelling, and a model needs."""
     attrs = {}
     for spelling in spellings.values():
-        if spelling.guessed or (spelling.decimal == "," and spelling.parser):
+        parted = spelling.parser and re.search("[.,]", "".join(spelling.evidence.shapes))
+        if spelling.guessed or (parted and spelling.decimal == ","):
             attrs[notes.DECIMAL] = notes.GUESSED if spelling.guessed else ","
     columns = spellings.items()
     by_column: dict[str, Mapping[Name, Any]] = {
         notes.CENTURIES: {n: s.dates.century for n, s in columns if s.dates and s.dates.century},
         notes.CLOCKS: {n: s.clock for n, s in columns if s.clock},
-        notes.NA_BLANKS: {
-            n: True for n, s in columns if s.blanks == (NA,) and s.kind in ("empty", "text")
-        },
+        notes.NA_BLANKS: {n: True for n, s in columns if s.only_na_blanks},
     }
     return attrs | {key: notes.note(found) for key, found in by_column.items() if found}
 
@@ -219,8 +226,13 @@ def parsed_text(
                 break
         else:
             evidence[name] = found
-    spellings = decide(evidence, decimal, dayfirst).items()
-    return {n: s for n, s in spellings if s.kind in ("number", "date", "duration") and not s.plain}
+    return {
+        name: spelling
+        for name, spelling in decide(evidence, decimal, dayfirst).items()
+        if spelling.kind in ("number", "date", "duration")
+        # Plain numbers that were stored as text may be codes, unless "-" marks their blanks.
+        and not (spelling.plain and BLANKS.union(markers.get(name, ())) >= set(spelling.blanks))
+    }
 
 
 def as_cells(cells: pd.Series) -> pa.Array:
@@ -302,6 +314,9 @@ class _Undecided:
                 return text
             mark = decimal or self.readings.mark(shown, usual)
             guessed = not (decimal or shown) and len(self.readings.doubtful) > 0
+            if mark == "." and all(map(_PLAIN.fullmatch, self.shapes)):
+                text = replace(text, plain=True, decimal=mark, guessed=guessed)
+                return self._numbers(text, self.shapes)
             return self._formatted(text, mark, guessed)
         if looks_like_dates(self.sample):
             orders = (dayfirst, None) if in_file else (None, dayfirst)
@@ -321,9 +336,10 @@ class _Undecided:
         if evidence.varied:
             blanks = set(BLANKS)
         elif NA in blanks and not self.plain:
-            # Alone beside empty cells, it is kept for a model to judge: they are marked otherwise.
-            unjudged = not self.shapes and "" in blanks
-            if unjudged or is_na_a_code(self.name, self.shapes):
+            # Beside empty cells, a doubtful one is kept for a model to judge. Where it marks all
+            # the blanks, a note is enough for a model to bring it back.
+            code = is_na_a_code(self.name, self.shapes)
+            if code or (code is None and "" in blanks):
                 blanks -= {NA}
         return Spelling(self.name, "text", _TEXT, evidence, self._blanks(blanks))
 
