@@ -144,7 +144,7 @@ class Answers(Estimator):
             return write_draws([[table] for table in tables], draws is not None, target)
 
         def filled(rows: pd.DataFrame, draws: int | None, seed: int) -> list[Filled]:
-            tables = self._filled(rows, draws, seed)
+            tables = self._filled(rows, draws, seed, for_text=bool(source and source.text))
             return [Filled(table, filled_cells(self.schema_, rows, table)) for table in tables]
 
         def streamed(large: Source, draw: int) -> Iterator[Filled]:
@@ -160,7 +160,9 @@ class Answers(Estimator):
             passes = [streamed(source, draw) for draw in range(count)]
         return write_filled(source, passes, draws is not None, target)
 
-    def _filled(self, frame: pd.DataFrame, draws: int | None, seed: int) -> list[pd.DataFrame]:
+    def _filled(
+        self, frame: pd.DataFrame, draws: int | None, seed: int, for_text: bool = False
+    ) -> list[pd.DataFrame]:
         frame = solve_dependences(self.schema_, frame)
         batch = self.to_batch(frame)
         chosen = ~batch.observed.all(1)
@@ -173,7 +175,8 @@ class Answers(Estimator):
             filled[chosen, 0] = self._per_row(self._best_cells, batch.take(chosen))
         elif chosen.any():
             filled[chosen] = self._completions(batch.take(chosen), filled.shape[1], seed)
-        return [fill_blanks(self.schema_, frame, v, draws is not None) for v in filled.unbind(1)]
+        drawn, tables = draws is not None, filled.unbind(1)
+        return [fill_blanks(self.schema_, frame, v, drawn, for_text=for_text) for v in tables]
 
     def sample(self, n: int = 1, given: Any = None, random_state: Any = None) -> Any:
         """Draw `n` new rows, with the table's columns and types.

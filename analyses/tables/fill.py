@@ -14,13 +14,20 @@ from .text.spelling import Spelling
 
 
 def fill_blanks(
-    schema: Schema, frame: pd.DataFrame, values: Tensor, drawn: bool, retype: bool = False
+    schema: Schema,
+    frame: pd.DataFrame,
+    values: Tensor,
+    drawn: bool,
+    retype: bool = False,
+    for_text: bool = False,
 ) -> pd.DataFrame:
     """Fill from encoded rows. Best values are rounded only in columns of whole numbers.
 
-    With `retype`, every column takes its dtype from the training table.
+    With `retype`, every column takes its dtype from the training table. Text has few decimals, so
+    `for_text` also rounds a known sum and its terms, in such a way that it still holds.
     """
     aligned = schema.align(frame)
+    summed = {name for c in schema.columns for term, _ in c.terms for name in (term, c.name)}
     rounded = schema.decode(values, rounded=True, known=aligned)
     exact = rounded if drawn else schema.decode(schema.bounded(values), known=aligned)
     filled = frame.copy()
@@ -29,8 +36,8 @@ def fill_blanks(
             continue
         blank = _blanks(column, aligned[column.name])
         if blank.any() or retype:
-            source = rounded if column.decimals == 0 else exact
-            new = source[column.name].set_axis(frame.index)
+            coarse = column.decimals == 0 or (for_text and column.name in summed)
+            new = (rounded if coarse else exact)[column.name].set_axis(frame.index)
             place = aligned.columns.get_loc(column.name)
             if retype:
                 cells = _merged(column, aligned[column.name], new, blank, new.dtype)

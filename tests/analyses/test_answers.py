@@ -128,7 +128,9 @@ def test_the_commands_give_the_same_answers(models, penguins, penguins_file, tmp
             main([command, str(tmp_path / "gmm"), *map(str, words)])
         return pd.read_csv(io.StringIO(capsys.readouterr().out))
 
-    pd.testing.assert_frame_equal(run("impute", penguins_file), model.impute(penguins))
+    # In text, a filled cell has as many decimals as the others in its column.
+    typed = model.impute(penguins).round(1).astype({"flipper_length_mm": int, "body_mass_g": int})
+    pd.testing.assert_frame_equal(run("impute", penguins_file), typed)
     pd.testing.assert_frame_equal(run("explain", penguins_file), model.explain(penguins))
     assert run("explain", penguins_file, "--keep", "sex")["sex (kept)"].equals(penguins.sex)
     assert run("impute", penguins_file, "--draws", 2).draw.tolist() == [1] * 344 + [2] * 344

@@ -69,7 +69,8 @@ def test_commands_write_as_they_go(gmm, saved, penguins, penguins_file, tmp_path
     assert_frame_equal(pd.read_csv(io.StringIO(capsys.readouterr().out)), expected)
     filled = gmm.impute(penguins)
     # In text, a filled cell has as many decimals as the others in its column.
-    for name, table in {"filled.parquet": filled, "filled.csv.zip": filled.round(1)}.items():
+    typed = filled.round(1).astype({"flipper_length_mm": int, "body_mass_g": int})
+    for name, table in {"filled.parquet": filled, "filled.csv.zip": typed}.items():
         assert run("impute", saved, penguins_file, "--out", tmp_path / name) == 0
         assert_frame_equal(statenc.read_table(tmp_path / name), table)
 

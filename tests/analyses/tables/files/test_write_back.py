@@ -283,3 +283,14 @@ def test_parquet_as_text_keeps_whole_numbers_and_folder_keys(saved, stored, tmp_
         f'2024,{2**60 + 1},,"1,50",1.0',
         '2024,,20," 2,5",1.0',
     ]
+
+
+def test_a_known_sum_holds_among_the_decimals_that_are_written(tmp_path):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.normal(50, 5, (200, 1)) + rng.normal(size=(200, 3)), columns=[*"abc"])
+    table = table.round(1).assign(total=lambda parts: parts.sum(axis=1).round(1))
+    model = statenc.GaussianMixture(1, "full", n_init=1).fit(table)
+    table.mask(rng.random(table.shape) < 0.5).to_csv(tmp_path / "in.csv", index_label="row")
+    model.impute(tmp_path / "in.csv", out=tmp_path / "out.csv")
+    filled = pd.read_csv(tmp_path / "out.csv")
+    assert_allclose(filled.a + filled.b + filled.c, filled.total)
