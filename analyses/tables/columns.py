@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from ...ppl_models.data import Feature
-from .text.cells import BLANKS
+from .text.cells import BLANKS, NA, is_na_a_code, trimmed
 from .text.cells import Name as Name
 from .text.dates import Century
 from .text.durations import parse_clocks
@@ -74,6 +74,20 @@ class Column:
     @property
     def timed(self) -> bool:
         return self.dtype.startswith(("datetime", "timedelta"))
+
+    @property
+    def na_is_code(self) -> bool:
+        """Whether `NA` is a value here, even if no training row had it."""
+        if not self.coded or NA in self.na_values:
+            return False
+        return NA in self.levels or bool(is_na_a_code(self.name, list(map(str, self.levels))))
+
+    def blanks_in(self, cells: pd.Series) -> np.ndarray:
+        """Which cells are to be filled. A code `NA` is not, even where the model cannot use it."""
+        blank = cells.isna().to_numpy() | np.isnan(self.to_numbers(cells))
+        if blank.any() and self.na_is_code:
+            blank &= ~trimmed(cells).isin([NA]).to_numpy(bool)
+        return np.asarray(blank)
 
     def without_gross(self, numbers: np.ndarray) -> np.ndarray:
         """The training numbers, with NaN for the gross ones."""

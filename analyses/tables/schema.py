@@ -118,7 +118,7 @@ class Schema:
         for own, name in zip(frame.columns, self._renamed(frame, model).columns, strict=True):
             if (column := columns.get(name)) is None:
                 continue
-            if own in blanked and NA in column.levels:
+            if own in blanked and column.na_is_code:
                 frame[own] = frame[own].astype(object).where(frame[own].notna(), NA)
             if own in centuries and column.century and frame[own].dtype.kind == "M":
                 frame[own] = Century(*column.century).place(frame[own])
