@@ -187,4 +187,4 @@ class Problem:
 
     @cached_property
     def _blanks(self) -> Tensor | None:
-        return blanks_by_row(self.data.sample)
+        return blanks_by_row(self.data.sample.take(slice(policy.CHECK_ROWS)))  # they are shuffled

@@ -98,7 +98,8 @@ class Confirmation:
             return rival.score - regained * loss
 
         for place, rival in enumerate(sorted(rivals, key=hope)):
-            if place < policy.FINALISTS and hope(rival) < self.best.score and seconds_left() > 0:
+            promise = hope(rival) if place < policy.FINALISTS else rival.score
+            if promise < self.best.score and seconds_left() > 0:
                 self._challenge(rival)
             else:
                 self._note(rival)
