@@ -83,7 +83,7 @@ def check_format(text: Text) -> None:
 
 def read_json_lines(text: Text, options: Options) -> pd.DataFrame:
     # As a series of records: pandas' own frame would round long whole numbers beside a null.
-    lines = io.StringIO("".join(text))
+    lines = io.StringIO("".join(text), newline=None)
     records = pd.read_json(lines, lines=True, typ="series", precise_float=True, convert_dates=False)
     frame = pd.DataFrame(records.tolist(), dtype=object)
     for name, cells in frame.items():
