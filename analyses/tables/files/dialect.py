@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import chain, islice
+from itertools import chain, groupby, islice
 from typing import Self
 
 import numpy as np
@@ -273,8 +273,12 @@ def _separator(text: str) -> str:
 
 
 def _merit(rows: list[str], sep: str) -> tuple[int, int, int, bool]:
-    """A separator parts every row, and none into too many cells. Then it bares the most numbers."""
+    """A separator parts every row, and none into too many cells. Then it bares the most numbers.
+
+    Titles and notes lie outside the table, so only its longest unbroken run of rows counts.
+    """
     counts = [row.count(sep) for row in rows]
     [(usual, _)] = Counter(counts).most_common(1)
     numbers = sum(is_figure(cell.strip()) for row in rows[-20:] for cell in row.split(sep))
-    return sum(0 < count <= usual for count in counts), numbers, usual, sep == "\t"
+    runs = groupby(0 < count <= usual for count in counts)
+    return max(sum(run) for _, run in runs), numbers, usual, sep == "\t"

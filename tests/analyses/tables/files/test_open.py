@@ -99,6 +99,11 @@ def test_decompressed_size_is_limited(read, tmp_path, monkeypatch):
         ("a;b\nx, y, z;1\nu, v, w;2\n", {}, {"a": ["x, y, z", "u, v, w"], "b": [1, 2]}),
         ("a,b\nx;y,1\nu;v,2\n", {}, {"a": ["x;y", "u;v"], "b": [1, 2]}),
         ("x, mm;y, mm\n1,5;2,5\n3,5;4,5\n", {}, {"x, mm": [1.5, 3.5], "y, mm": [2.5, 4.5]}),
+        (
+            "Us, 2024\n\na;b;c\nx, y;u;1\nx, z;v;2\nNote: a, b\n",
+            {},
+            {"a": ["x, y", "x, z"], "b": ["u", "v"], "c": [1, 2]},
+        ),
         ("x\n1,5\n2,25\n", {}, {"x": [1.5, 2.25]}),
         ("town\nNew York\nBern\n", {}, {"town": ["New York", "Bern"]}),
         ("5.1,a\n4.9,a\n", {}, {0: [5.1, 4.9], 1: ["a", "a"]}),
