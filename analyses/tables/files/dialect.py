@@ -176,7 +176,7 @@ class Dialect:
             parts[::2] = _single_spaced("\0".join(parts[::2])).split("\0")
             return "".join(parts)
         if ' "' in chunk and re.search(f'{cell_start} +"', chunk):
-            return re.sub(f"{cell_start} *({_QUOTED})", r"\1", chunk)
+            return "".join(re.split(f"{cell_start} *({_QUOTED})", chunk))
         return chunk
 
     def _evened(self, row: csv.InvalidRow, above: int) -> str:

@@ -84,7 +84,7 @@ def check_format(text: Text) -> None:
 def read_json_lines(text: Text, options: Options) -> pd.DataFrame:
     # As a series of records: pandas' own frame would round long whole numbers beside a null.
     lines = io.StringIO("".join(text), newline=None)
-    records = pd.read_json(lines, lines=True, typ="series", precise_float=True, convert_dates=False)
+    records = pd.read_json(lines, lines=True, typ="series", precise_float=True, dtype=False)
     frame = pd.DataFrame(records.tolist(), dtype=object)
     for name, cells in frame.items():
         if pd.api.types.infer_dtype(cells) == "integer":
@@ -119,7 +119,7 @@ def _as_read(frame: pd.DataFrame, options: Options) -> pd.DataFrame:
 
 def _without_masks(cells: pd.Series) -> pd.Series:
     """pandas' usual dtype for a nullable one, unless floats would round its whole numbers."""
-    if isinstance(cells.dtype, pd.StringDtype):
+    if pd.api.types.infer_dtype(cells) == "string":
         return pd.Series(cells.to_numpy(object, na_value=np.nan))
     if isinstance(cells.dtype, np.dtype) or cells.dtype.kind not in "biuf":
         return cells
