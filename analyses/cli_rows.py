@@ -111,12 +111,15 @@ def _by_row(
 
     from ..inference.progress import track
     from .split import find_columns
+    from .tables.align import by_name
     from .tables.files.write import write_blocks
     from .tables.files.write_back import write_beside
 
     with progress_bars():
         source = data.open()
-        kept = find_columns(source.head, listed(keep, source.head))
+        asked = listed(keep, head := source.head) or []
+        own = dict(zip(by_name(head, asked).columns, head.columns, strict=True))
+        kept = find_columns(head, [own.get(name, name) for name in asked])
         if source.small:  # nothing is written unless every row has its answer
             table, size = source.read(), max(1000, source.n_rows // 100)
             starts = track(range(0, len(table), size), label)

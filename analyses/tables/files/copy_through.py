@@ -8,6 +8,7 @@ from ....ppl_models.errors import InputError
 from ..columns import Name
 from .delimited import Delimited
 from .formulas import is_formula
+from .layout import says_total
 
 
 class Edit(NamedTuple):
@@ -95,12 +96,24 @@ class Copy:
         cells = self._cells(body)
         used = max((j + 1 for j, cell in enumerate(cells) if cell.strip(' \t"')), default=0)
         above = number < header[0] if header else not seen
+        labels = [cell for cell in cells if says_total([cell.strip(' \t"')])]
+        if labels and number not in header and not above:
+            return self._total(cells, labels[0])
         if number in header or (not above and used > 1 and len(cells) >= self.width):
             return self._row(body, self.nothing)
         if len(cells) >= self.width:  # a spreadsheet pads every line to the width of the table
             own = len(cells) if self.places is None else len(self.places)
             width = len(self.names.before) + own + len(self.names.after)
             cells = cells[:used] + [""] * (width - used)
+        return self._joined(cells)
+
+    def _total(self, cells: list[str], label: str) -> str:
+        """The totals stay under their columns. A label that is not kept moves to an empty cell."""
+        if self.places is not None:
+            cells = [cells[place] if place < len(cells) else "" for place in self.places]
+        cells = [*self.nothing.before, *cells, *self.nothing.after]
+        if label not in cells and "" in cells:
+            cells[cells.index("")] = label
         return self._joined(cells)
 
     def _cells(self, body: str) -> list[str]:

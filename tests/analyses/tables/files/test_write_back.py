@@ -211,6 +211,12 @@ def test_kept_cells_lie_beside_answers_with_the_files_decimal_mark(model, saved,
     assert_allclose(np.array(cells, float), expected)
 
 
+def test_a_total_keeps_its_label_when_that_column_is_not_kept(saved, report, capfdbinary):
+    assert run("encode", saved, *report, "--keep", "SIZE") == 0
+    lines = capfdbinary.readouterr().out.decode("cp1252").split("\r\n")
+    assert (lines[1], lines[2], lines[6]) == ("size;z1", "1,50;1,0", "0,75;Total")
+
+
 def test_runs_of_spaces_and_short_rows_are_kept(model, tmp_path):
     text = " size  share  day  town\n 1.50  20  2024-02-13  Köln\n-2.25  NA   2024-02-14\n"
     (tmp_path / "in.txt").write_text(text, "utf-8")
