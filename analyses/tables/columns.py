@@ -1,5 +1,6 @@
 """What is known about one column, and how its cells become numbers and come back."""
 
+import re
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -113,7 +114,9 @@ class Column:
         return np.array([*codes, np.nan])[rows]
 
     def _levels_as(self, cells: pd.Series) -> list[Any]:
-        """Times that were fitted as categories of text are durations in a file just read."""
+        """The levels as the reader gives them, where it took a later file's text for values."""
+        if cells.dtype.kind == "f":  # the ticked boxes 2,5
+            return [re.sub(r"^(\d+),(\d+)$", r"\1.\2", str(level)) for level in self.levels]
         if cells.dtype.kind != "m":
             return list(self.levels)
         seconds = parse_clocks(pd.Series(self.levels).astype(str), self.clock)

@@ -22,7 +22,7 @@ from .rules import Survey
 from .text import notes
 from .text.cells import NA
 from .text.dates import Century
-from .text.durations import format_clocks
+from .text.durations import counts_minutes, format_clocks
 from .text.notes import DECIMAL, GUESSED, markers_of, without_markers
 
 
@@ -110,8 +110,9 @@ class Schema:
 
     def _reread(self, frame: pd.DataFrame, model: str) -> pd.DataFrame:
         """Undo what the reader had to guess from a later file alone."""
-        blanked, centuries = (notes.noted(frame, key) for key in (notes.NA_BLANKS, notes.CENTURIES))
-        if not (blanked or centuries):
+        keys = notes.NA_BLANKS, notes.CENTURIES, notes.CLOCKS
+        blanked, centuries, clocks = (notes.noted(frame, key) for key in keys)
+        if not (blanked or centuries or clocks):
             return frame
         columns, frame = {column.name: column for column in self.columns}, frame.copy(deep=False)
         frame.attrs = {k: v for k, v in frame.attrs.items() if k != notes.NA_BLANKS}  # only once
@@ -122,6 +123,11 @@ class Schema:
                 frame[own] = frame[own].astype(object).where(frame[own].notna(), NA)
             if own in centuries and column.century and frame[own].dtype.kind == "M":
                 frame[own] = Century(*column.century).place(frame[own])
+            if own in clocks and counts_minutes(column.clock) and "{second" not in clocks[own]:
+                raise InputError(
+                    f"In the training table, 59:30 in column {name!r} was minutes and seconds, "
+                    "but in this file it could be hours and minutes; write it as 0:59:30."
+                )
         return frame
 
     def _renamed(self, frame: pd.DataFrame, model: str) -> pd.DataFrame:

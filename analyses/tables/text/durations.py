@@ -61,7 +61,7 @@ def parse_clocks(text: pd.Series, template: str) -> np.ndarray:
     half = parts["half"].fillna("").astype(str).str.strip().str[:1].str.lower()
     hours = first.where(half == "", first % 12 + 12 * (half == "p"))
     seconds = 3600 * hours + 60 * second + third.fillna(0)
-    if "{minutes" in template:
+    if counts_minutes(template):
         seconds = seconds.where(third.notna(), 60 * first + second)
     seconds += ("0." + parts["fraction"].fillna("0").astype(str)).astype(float)
     return np.asarray(seconds.where(parts["sign"] != "-", -seconds), dtype=float)
@@ -76,6 +76,11 @@ def format_clocks(seconds: np.ndarray, template: str) -> list[Any]:
         return "-" * (micros < 0) + template.format(**clock_fields(abs(micros)))
 
     return [None if np.isnan(value) else written(value) for value in seconds.tolist()]
+
+
+def counts_minutes(template: str) -> bool:
+    """Whether two parts are minutes and seconds."""
+    return "{minutes" in template
 
 
 def resolution(template: str) -> int:

@@ -13,8 +13,8 @@ from .cells import NUMBER
 _TRUTH = {"false": "0", "true": "1"}
 _DOUBLED = r"(([^\W\d_])[/|]?\2+[ /|;-]?)+"  # aa, a/a and aabb: genotypes, and units such as mm
 _PREFIXED_UNIT = r"[mp][A-Z][a-z]?"  # mW is not MW, and mPa is not MPa
-# Letters that stand for words, whose case says nothing: yes or no, sex, true or false, side.
-_INITIALS = [set(letters) for letters in ("ynjsoux?", "mfwduox?", "tfu?", "lrb")]
+# Letters whose case says nothing: yes or no, sex, true or false, side, compass, size, numerals.
+_INITIALS = ("ynjsoux", "mfwduox", "tfu", "lrb", "nsew", "smlh", "ivx")
 _SLIP = 0.1  # among several letters, a case that is rarer than this is a slip of the hand
 
 
@@ -34,13 +34,13 @@ class Levels:
         return self.exact.get(_tidy(cell), self.folded.get(category_key(cell), unknown))
 
 
-def levels_of(counts: Iterable[tuple[Any, float]]) -> tuple[Any, ...]:
+def levels_of(counts: Iterable[tuple[Any, Any]]) -> tuple[Any, ...]:
     """Each category in its commonest spelling: numbers by size, then text by the alphabet."""
     spellings: dict[str, Counter[Any]] = defaultdict(Counter)
     cases: dict[str, Counter[str]] = defaultdict(Counter)
     for cell, count in counts:
-        spellings[_tidy(cell)][cell] += count  # type: ignore[assignment]
-        cases[category_key(cell)][_tidy(cell)] += count  # type: ignore[assignment]
+        spellings[_tidy(cell)][cell] += count
+        cases[category_key(cell)][_tidy(cell)] += count
     cased, levels = _case_matters(cases), []
     for key in sorted(cases, key=lambda k: (float(k) if re.fullmatch(NUMBER, k) else np.inf, k)):
         variants = [spellings[case] for case in sorted(cases[key])]
@@ -66,9 +66,10 @@ def _tidy(value: Any) -> str:
 def _case_matters(cases: Mapping[str, Counter[str]]) -> bool:
     """Whether the cells are symbols, not words. `cases` counts the ways that each is typed."""
     letters = {key for key in cases if len(key) == 1 and key.isalpha()}
-    initials = any(letters <= known for known in _INITIALS) and (
-        len(letters) > 1 or letters <= {"x", "y", "n"}
+    initials = any(letters <= set(known) for known in _INITIALS) and (
+        len(letters) > 1 or letters <= set("xyni")
     )
+    careless = any(len(key) > 1 and len(typed) > 1 for key, typed in cases.items())  # ab and AB
     doubled = {key for key in cases if re.fullmatch(_DOUBLED, key)}
     for key, typed in cases.items():
         if len(typed) == 1:
@@ -79,6 +80,6 @@ def _case_matters(cases: Mapping[str, Counter[str]]) -> bool:
         if any(re.fullmatch(_PREFIXED_UNIT, case) for case in typed) and key != "ph":
             return True
         slip = len(letters) > 1 and min(typed.values()) < _SLIP * typed.total()
-        if key in letters and not (initials or slip):
+        if key in letters and not (initials or slip or careless):
             return True
     return False

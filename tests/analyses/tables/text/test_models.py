@@ -140,3 +140,27 @@ def test_a_format_1_model_that_learnt_far_dates_still_reads_them_so(tmp_path):
     schema = Schema.from_json(store._from_format_1(record)["schema"])
     later = statenc.read_table(written(table, tmp_path / "t.csv"))
     assert schema.encode(later).values.equal(schema.encode(as_it_read).values)
+
+
+def test_ticked_boxes_are_known_in_a_later_file_that_reads_them_as_decimals(tmp_path):
+    schema = Schema.infer(TABLE[["pets"]])
+    (file := tmp_path / "t.csv").write_text("pets;n\n2,5;1\n1;1\n")
+    expected = schema.encode(pd.DataFrame({"pets": ["2,5", "1"]})).values
+    assert schema.encode(statenc.read_table(file)).values.equal(expected)
+
+
+def test_later_minutes_are_not_taken_for_hours(tmp_path):
+    schema = Schema.infer(pd.DataFrame({"race": ["59:30", "1:02:03", "48:10"]}))
+    later = pd.DataFrame({"race": ["59:30"], "n": 1})
+    assert schema.decode(schema.encode(later).values).race[0].round("s") == pd.Timedelta("3570s")
+    with pytest.raises(statenc.InputError, match="write it as 0:59:30"):
+        schema.encode(statenc.read_table(written(later, tmp_path / "t.csv")))
+
+
+@pytest.mark.parametrize("lands", [["NA", "NA"], ["NA", "ZA"]])
+@pytest.mark.parametrize("trained", [["NA", "ZA", "BW"], ["ZA", "BW"]])
+def test_impute_keeps_namibia_even_if_no_training_row_had_it(tmp_path, trained, lands):
+    model = statenc.GaussianMixture(1).fit(TABLE.loc[TABLE.land.isin(trained), ["land", "x"]])
+    later = pd.DataFrame({"land": lands, "x": [0.5, np.nan]})
+    for rows in (later, written(later, tmp_path / "t.csv")):
+        assert model.impute(rows).land.tolist() == lands
