@@ -34,15 +34,19 @@ def fill_blanks(
     for column in schema.columns:
         if column.name not in rounded or column.name not in aligned:
             continue
-        blank = _blanks(column, aligned[column.name])
+        blank = column.blanks_in(aligned[column.name])
+        place = aligned.columns.get_loc(column.name)
+        if column.na_is_code:  # which the reader may have taken for a blank
+            own, codes = frame.iloc[:, place], aligned[column.name]
+            if codes.count() > own.count():
+                filled.isetitem(place, codes)
         if blank.any() or retype:
             coarse = column.decimals == 0 or (for_text and column.name in summed)
             new = (rounded if coarse else exact)[column.name].set_axis(frame.index)
-            place = aligned.columns.get_loc(column.name)
             if retype:
                 cells = _merged(column, aligned[column.name], new, blank, new.dtype)
             else:
-                cells = _with_values(column, frame.iloc[:, place], new, blank)
+                cells = _with_values(column, filled.iloc[:, place], new, blank)
             filled.isetitem(place, cells)
     return filled
 
@@ -54,18 +58,14 @@ def filled_cells(
     aligned, found = schema.align(frame), {}
     for column in schema.columns:
         if column.type != "ignore" and column.name in aligned:
-            blank = _blanks(column, aligned[column.name])
+            blank = column.blanks_in(aligned[column.name])
             if not blank.any():
                 continue
             name = frame.columns[aligned.columns.get_loc(column.name)]
             values = filled[name].reset_index(drop=True)[blank]
-            if len(values := values[~_blanks(column, values)]):
+            if len(values := values[~column.blanks_in(values)]):
                 found[name] = values
     return found
-
-
-def _blanks(column: Column, cells: pd.Series) -> np.ndarray:
-    return np.asarray(cells.isna().to_numpy() | np.isnan(column.to_numbers(cells)))
 
 
 def _with_values(column: Column, cells: pd.Series, new: pd.Series, blank: np.ndarray) -> pd.Series:

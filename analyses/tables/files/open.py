@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from ....ppl_models.errors import InputError
-from ..text.spelling import marked_blank
+from ..text.notes import marked_blank
 from . import formats, limits
 from .arrays import read_npy, read_npz
 from .decoding import Text

@@ -12,7 +12,7 @@ from ....inference.ranks import Team
 from ....ppl_models.errors import InputError
 from ..align import some
 from ..columns import Name
-from ..text.spelling import marked_blank
+from ..text.notes import marked_blank
 from . import limits
 from .delimited import Delimited
 from .frames import as_frame

@@ -18,13 +18,10 @@ from .dates import DateForm, looks_like_dates
 from .durations import CLOCK, clock_of, format_clocks, parse_clocks
 from .evidence import Evidence
 from .levels import Levels, levels_of
-from .notes import marked_blank
 from .numbers import STYLES, NumberForm, NumberParser, NumberReadings, ticked_boxes
 
-__all__ = ["Spelling", "decide", "marked_blank", "table_attrs"]
-
 Kind = Literal["empty", "number", "date", "duration", "truth", "text"]
-_PLAIN = re.compile(r"-?(0|[1-9]\d*)|-?(\d+\.\d*|\.\d+)|-?[\d]+\.?\d*[eE][-+]?\d+", re.ASCII)
+_PLAIN = re.compile(r"-?(0|[1-9]\d*)|-?(\d+\.\d*|\.\d+)|-?\d+\.?\d*[eE][-+]?\d+", re.ASCII)
 _TEXT = str(pd.Series([""]).dtype)  # the dtype that this version of pandas gives text
 _GROUPED_BY_POINTS = re.compile(STYLES[","])
 

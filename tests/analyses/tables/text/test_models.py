@@ -66,7 +66,7 @@ def test_a_later_file_with_no_hints_is_read_as_the_training_rows_were(model, tmp
     expected = model.score_samples(TABLE)[rows]
     for later in (file, statenc.read_table(file), TABLE[rows]):
         assert_allclose(model.score_samples(later), expected)
-        assert set(model.impute(later).land.dropna()) <= {"NA"}
+        assert set(model.impute(later).land) == {"NA"}
 
 
 def test_a_model_keeps_its_century_as_the_years_pass(model, tmp_path, monkeypatch):
