@@ -37,8 +37,8 @@ class Spelling:
     blanks: tuple[str, ...] = ()  # the marks of a blank that the column holds
     decimal: str = ""  # the decimal mark, if the column or its table shows one
     guessed: bool = False  # nothing but custom says that 1.234 has decimals
-    plain: bool = False  # numbers as programs write them
-    parser: NumberParser | None = None  # of other numbers
+    plain: bool = False  # numbers as programs write them, and open to no other reading
+    parser: NumberParser | None = None  # of numbers that Arrow cannot read as they are
     dates: DateForm | None = None
     clock: str = ""  # the template of durations or times
     # Numbers and durations stay text beside a cell that is neither, so that the user can still
@@ -67,6 +67,12 @@ class Spelling:
     def only_na_blanks(self) -> bool:
         """Whether every blank is an `NA` that custom alone took for one."""
         return self.blanks == (NA,) and self.kind in ("empty", "text") and not self.evidence.marked
+
+    @property
+    def formatted(self) -> bool:
+        """Whether the cells are values that a program would not have stored as this text."""
+        usual_blanks = BLANKS.union(self.evidence.marks).issuperset(self.blanks)
+        return self.kind in ("number", "date", "duration") and not (self.plain and usual_blanks)
 
     def parse(self, cells: pa.Array) -> Any:
         """Trimmed cells as values of this column's dtype."""
@@ -223,13 +229,8 @@ def parsed_text(
                 break
         else:
             evidence[name] = found
-    return {
-        name: spelling
-        for name, spelling in decide(evidence, decimal, dayfirst).items()
-        if spelling.kind in ("number", "date", "duration")
-        # Plain numbers that were stored as text may be codes, unless "-" marks their blanks.
-        and not (spelling.plain and BLANKS.union(markers.get(name, ())) >= set(spelling.blanks))
-    }
+    spellings = decide(evidence, decimal, dayfirst)
+    return {name: spelling for name, spelling in spellings.items() if spelling.formatted}
 
 
 def as_cells(cells: pd.Series) -> pa.Array:
@@ -312,8 +313,7 @@ class _Undecided:
             mark = decimal or self.readings.mark(shown, usual)
             guessed = not (decimal or shown) and len(self.readings.doubtful) > 0
             if mark == "." and all(map(_PLAIN.fullmatch, self.shapes)):
-                text = replace(text, plain=True, decimal=mark, guessed=guessed)
-                return self._numbers(text, self.shapes)
+                return self._numbers(replace(text, decimal=mark, guessed=guessed), self.shapes)
             return self._formatted(text, mark, guessed)
         if looks_like_dates(self.sample):
             orders = (dayfirst, None) if in_file else (None, dayfirst)
@@ -370,7 +370,7 @@ class _Undecided:
         if not all(cell.lstrip("-").isdigit() for cell in plain):
             return numbers
         largest = self.evidence.largest
-        if not self.plain:
+        if text.parser:
             largest = max(largest, *(abs(float(cell)) for cell in plain))
         long = largest >= 2**53
         if not numbers.blanks and largest < 2**63:

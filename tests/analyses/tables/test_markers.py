@@ -34,7 +34,8 @@ def test_a_later_table_needs_no_option(tmp_path, name, mark, memory):
     for later in (file, marked):
         assert_allclose(model.score_samples(later), model.score_samples(TABLE))
         filled = model.impute(later)
-        assert_allclose(filled.y.astype(float), expected.y)
+        as_text = pd.api.types.infer_dtype(filled.y) == "string"  # has its column's decimals
+        assert_allclose(filled.y.astype(float), expected.y.round(3) if as_text else expected.y)
         assert filled.kind.tolist() == expected.kind.tolist()
 
 

@@ -164,3 +164,9 @@ def test_impute_keeps_namibia_even_if_no_training_row_had_it(tmp_path, trained, 
     later = pd.DataFrame({"land": lands, "x": [0.5, np.nan]})
     for rows in (later, written(later, tmp_path / "t.csv")):
         assert model.impute(rows).land.tolist() == lands
+
+
+@pytest.mark.parametrize(("decimal", "expected"), [(".", 1.234), (",", 1234)])
+def test_the_option_decimal_settles_text_in_parquet(tmp_path, decimal, expected):
+    file = written(pd.DataFrame({"c": ["1.234", "2.345"]}), tmp_path / "t.parquet")
+    assert statenc.read_table(file, decimal=decimal).c[0] == expected
