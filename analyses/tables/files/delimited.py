@@ -23,7 +23,7 @@ from .layout import SAMPLE_ROWS, Header, filled_cells, no_rows, rows_above_notes
 from .options import Options
 
 EXPANSION = 4  # a cell takes at least 2 bytes as text, and 8 as a number
-_WIDE = 250  # columns; past this, chunks grow so that the work done for each column is spread
+_WIDE = 500  # columns; past this, chunks grow so that the work done for each column is spread
 
 
 class Records(NamedTuple):
