@@ -45,7 +45,8 @@ class Copy:
         self.reshaped = bool(before or after) or columns is not None
         # Finds every formula and little else, so that most records need not be split.
         edge = r" \t" if text.sep == " " else re.escape(text.sep)
-        number = rf"(?:(?![{edge}])[\d.,%])+(?:[eE][-+]?\d+)?(?:[{edge}\r\n]|$)"
+        marks = ".,%".replace(text.sep, "")
+        number = rf"[0-9{marks}]++(?:[eE][-+]?\d+)?(?:[{edge}\r\n]|$)"
         self.suspect = re.compile(rf'[{edge}]\s*+(?:"[\s"]*+[-=+@]|[=@]|[-+](?!{number}))').search
 
     def pieces(self, passes: Sequence[Iterable[Edit]], n_rows: int) -> Iterator[str]:
@@ -118,11 +119,7 @@ class Copy:
 
     def _cells(self, body: str) -> list[str]:
         """The cells as they were typed, but with formulas guarded, and fit for the separator."""
-        sep = self.text.sep
-        if sep == " " or '"' in body:
-            cells = [body[start:end] for start, end in self.text.dialect.cells(body)]
-        else:
-            cells = body.split(sep)
+        sep, cells = self.text.sep, self.text.dialect.typed_cells(body)
         if self.suspect(sep + body):
             cells = [_guarded(cell) for cell in cells]
         if self.sep != sep and self.sep in body:

@@ -104,6 +104,18 @@ class Dialect:
             return [(start, end) for start, end in spans if start < end]
         return spans
 
+    def typed_cells(self, body: str) -> list[str]:
+        """The cells of a record without its line end, with their quotes and padding."""
+        if self.sep == " ":
+            return [body[start:end] for start, end in self.cells(body)]
+        if '"' not in body:
+            return body.split(self.sep)
+        return self._ended_cell.findall(body + self.sep)
+
+    @cached_property
+    def _ended_cell(self) -> re.Pattern[str]:
+        return re.compile(f"({self._cell}){re.escape(self.sep)}")
+
     def is_empty_line(self, record: str) -> bool:
         """Whether a record has no cells at all, not even blank ones as `,,,` has."""
         return not _visible(record).strip() and (self.sep == " " or self.sep not in record)
