@@ -38,10 +38,11 @@ def fit(
     if leads := not launched_rank():
         check_target(out, "model")
     estimator, types, source = settings.estimator(model), columns.types(), data.open()
-    table = source.read() if source.small else source.head
 
     from .split import choose_columns, find_types
+    from .tables.files.samples import without_empty_rows
 
+    table = without_empty_rows(source.read()) if source.small else source.head
     rows = choose_columns(table, **columns.selection(table)).frame
     estimator.set_params(column_types=find_types(rows, types), random_state=seed, device=device)
     X = rows if source.small else source.select(rows.columns)

@@ -20,6 +20,7 @@ from ..checkpoints import Checkpoint
 from ..settings import device_from, seed_from, settings_of
 from ..tables.files.frames import as_frame
 from ..tables.files.open import as_source
+from ..tables.files.samples import without_empty_rows
 from ..tables.files.source import Source
 from ..tables.scan import scan
 from ..tables.spool import Spool
@@ -73,8 +74,12 @@ class Fitting:
     def run(self, X: Any, sample_weight: Any) -> bool:
         """Fit, and say whether Ctrl-C cut that short."""
         estimator, source = self.estimator, as_source(X)
-        if source is None or source.small:
-            data = self._held(X if source is None else source.read(), sample_weight)
+        if source is None:
+            data = self._held(X, sample_weight)
+        elif source.small:
+            aligned = sample_weight is not None or self._labelled
+            table = source.read()
+            data = self._held(table if aligned else without_empty_rows(table), sample_weight)
         elif sample_weight is not None or not estimator._in_stages:
             what = "sample_weight" if estimator._in_stages else f"a {type(estimator).__name__}"
             raise InputError(
@@ -96,6 +101,11 @@ class Fitting:
                     raise
         estimator.converged_ = estimator.converged_ and not interrupt.obeyed
         return interrupt.heard or interrupt.obeyed
+
+    @property
+    def _labelled(self) -> bool:
+        """Whether a setting holds one label for each row, so that none may be dropped."""
+        return getattr(self.estimator, "labels_init", None) is not None
 
     def _open(self, resume: bool) -> int:
         """Open the checkpoint and choose the seed. One that was left to chance is taken from it."""
@@ -134,8 +144,8 @@ class Fitting:
         if weights is not None:
             frame, weights = frame[weights > 0], weights[weights > 0]
         schema = estimator._infer_schema(frame, weights).with_header_of(X)
-        labelled = getattr(estimator, "labels_init", None) is not None  # one label for each row
-        rows, offset, estimator.schema_ = training_rows(schema, frame, weights, keep_rows=labelled)
+        found = training_rows(schema, frame, weights, keep_rows=self._labelled)
+        rows, offset, estimator.schema_ = found
         estimator.offset_ = offset / float(rows.counts.sum())
         if weights is not None and estimator.weight_type == "auto":
             warn_of_survey_weights(rows)

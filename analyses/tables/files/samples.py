@@ -20,31 +20,32 @@ from .source import Source
 class Sample:
     frame: pd.DataFrame  # indexed by position in the table
     n_rows: int  # of the table
+    note: str = ""  # what a reader of the results must be told, if anything
 
     @classmethod
     def of(cls, X: Any, seed: int) -> "Sample":
-        """Every row, unless they lie on disk and are too many; then a uniform sample."""
+        """Every row, unless they lie on disk and are too many; then a uniform sample.
+
+        A file's empty rows are left out.
+        """
         source = as_source(X)
-        if source is None or source.small:
-            frame = as_frame(X) if source is None else source.read()
+        if source is None:
+            frame = as_frame(X)
             return cls(frame.reset_index(drop=True), len(frame))
+        if source.small:
+            return cls(without_empty_rows(source.read()), source.n_rows)
         size = min(limits.SAMPLE_ROWS, source.rows_in(limits.SMALL_BYTES), source.n_rows)
         blocks = source.share(Team(), "Reading")
-        return cls(pd.concat(uniform_sample(source, size, seed, blocks)), source.n_rows)
-
-    @property
-    def note(self) -> str:
-        """What a reader of the results must be told, if anything."""
-        if len(self.frame) == self.n_rows:
-            return ""
-        return (
-            f"The table is large, so these results are from a random {len(self.frame):,} "
-            f"of its {self.n_rows:,} rows."
+        frame = without_empty_rows(pd.concat(uniform_sample(source, size, seed, blocks)))
+        note = (
+            f"The table is large, so these results are from a random {size:,} "
+            f"of its {source.n_rows:,} rows."
         )
+        return cls(frame, source.n_rows, note if size < source.n_rows else "")
 
     def labels(self, label: Any) -> Any:
         """Of a label that is one value for each row of the table, those of the sample."""
-        if not self.note or np.ndim(label) == 0:
+        if len(self.frame) == self.n_rows or np.ndim(label) == 0:
             return label
         if np.shape(label) != (self.n_rows,):
             raise InputError(
@@ -52,6 +53,19 @@ class Sample:
                 "give one value for each row, or the name of a column."
             )
         return pd.Series(label).iloc[self.frame.index]
+
+
+def without_empty_rows(table: pd.DataFrame) -> pd.DataFrame:
+    """The table as if its file had no rows of blank cells, which say nothing to a fit."""
+    if not table.iloc[:, 0].hasnans:
+        return table
+    kept = table.dropna(how="all")
+    if len(kept) in (0, len(table)):
+        return table
+    # Those rows alone turned a column of whole numbers into floats.
+    floats = kept.select_dtypes("float64")
+    whole = ((floats % 1 == 0) & (floats.abs() < 2**53)).all()
+    return kept.astype(dict.fromkeys(whole.index[whole], "int64"))
 
 
 def in_memory(X: Any, seed: int) -> Any:
