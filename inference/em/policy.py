@@ -52,6 +52,8 @@ ANY_PAIR = 0.05  # added to each pair's overlap, so that distant components are 
 CORE = 0.8  # of a component's typical distance from a row: about a third of it lies nearer
 STRANGEST = 0.02  # the share of the rows, worst explained, among which a missed group is sought
 HALVES_PASSES = 10  # for a fit's halved components, before they are merged again
+CHANCE_GAIN = 1.0  # nats for each parameter that the halves add: twice what chance gives
+AGREEING_STARTS = 3  # half of them; two often share a poor optimum where the groups overlap
 PROBE_MOVES = 8  # in a round that only asks whether a large table has better optima
 MISFIT_PROBES = 3  # such rounds, where the rows are not K Gaussians and so have many optima
 

@@ -121,7 +121,7 @@ class Screening:
         search, runs = self._searches[candidate.key]
         if self._cheap(candidate.k) and not candidate.rejection:
             wider = self.problem.build(candidate.covariance, 2 * candidate.k)
-            run = search.improved_cheaply(runs[0], wider, self._effort)
+            run = search.improved_cheaply(runs, wider, self._effort)
         else:
             run = search.improved(runs, self._effort)
         better = self.problem.judged(candidate, search.model, run, self.rows.batch)

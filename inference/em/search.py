@@ -115,34 +115,36 @@ class Restarts:
             best = rival
         return best
 
-    def improved_cheaply(self, run: Run, wider: Mixture, effort: Effort) -> Run:
+    def improved_cheaply(self, runs: list[Run], wider: Mixture, effort: Effort) -> Run:
         """`improved`, but only once a few moves have shown that there are better optima to find.
 
         That suits the sample of a large table, where gains within its noise are worth nothing.
+        If several starts agree, and halving the components gains next to nothing, none is made.
         """
-        run, misfit = self._split_and_merged(run, wider, effort)
-        noise = max(effort.tol, self.model.n_parameters**0.5 / self.rows.batch.n_rows)
+        run, n_rows = runs[0], self.rows.batch.n_rows
+        noise = max(effort.tol, self.model.n_parameters**0.5 / n_rows)
+        halves, cells = self.halves(run, wider)
+
+        def misfits(run: Run) -> bool:
+            gain = (halves.log_likelihood - run.log_likelihood) * n_rows
+            return bool(halves.rejection) or gain > policy.CHANCE_GAIN * self.model.n_parameters
+
+        agreeing = sum(_gain(run, other) < effort.tol for other in runs)
+        if agreeing >= policy.AGREEING_STARTS and not misfits(run):
+            return run
+        # Merging the halves finds a split and merge that random moves would take dozens to hit.
+        rejoined = self.race(self.rows.partitions.joined(cells[None], self.k), effort)[0]
+        run = min(rejoined, run, key=_standing)
         n = self.affordable(effort.budget / policy.ROUNDS, policy.PROBE_MOVES, 0)
-        for _ in range(policy.MISFIT_PROBES if misfit else 1):
+        for _ in range(policy.MISFIT_PROBES if misfits(run) else 1):
             if not n or seconds_left() < 0:
                 break
             moves, parents = self.rows.moves, self.shares(run).expand(n, -1, -1)
             rivals = self.race(moves.split(moves.merged(parents)), effort)
             if _gain(rivals[0], run) > noise:
-                return self.improved([*rivals, run], effort)
+                patience = effort.patience if misfits(rivals[0]) else 1
+                return self.improved([*rivals, run], effort._replace(patience=patience))
         return run
-
-    def _split_and_merged(self, run: Run, wider: Mixture, effort: Effort) -> tuple[Run, bool]:
-        """Halve every component of a fit, fit the halves, and merge them again.
-
-        One such move finds the split and the merge that random ones would take dozens to hit.
-        It also tells whether the halves gain more than chance, as they do if the model misfits.
-        """
-        halves, cells = self.halves(run, wider)
-        rival = self.race(self.rows.partitions.joined(cells[None], self.k), effort)[0]
-        best = rival if _gain(rival, run) >= 0 else run
-        gain = (halves.log_likelihood - best.log_likelihood) * self.rows.batch.n_rows
-        return best, bool(halves.rejection) or gain > 2 * self.model.n_parameters
 
     def _unlike(self, runs: list[Run]) -> tuple[list[Run], Tensor]:
         """The best fits that divide the rows in different ways, and their partitions."""

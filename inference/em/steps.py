@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
+from math import log
 from typing import Any, NamedTuple
 
 import torch
@@ -62,7 +63,8 @@ def enumerate_labels(model: Mixture, batch: Batch, use: Callable[[Labels], Any])
         piece = read()
         log_joint = piece.log_prob.add_(log_prior[..., :1])
         peak = log_joint.amax(-2, keepdim=True)
-        shares = log_joint.sub_(peak).clamp_(min=NEGLIGIBLE).exp_()
+        # On AMD processors torch's exp2 is four times as fast as its exp.
+        shares = log_joint.sub_(peak).clamp_(min=NEGLIGIBLE).mul_(1 / log(2)).exp2_()
         total = shares.sum(-2, keepdim=True)
         log_evidence = (peak + total.log()).squeeze(-2)
         return use(Labels(piece.rows, log_evidence, shares.mul_(1 / total), piece.readings))
