@@ -10,11 +10,11 @@ demo: .venv/installed
 	$(BIN)/statenc analyze examples/penguins.csv --label species --out penguins-analysis
 
 test: .venv/installed
-	$(BIN)/pytest -n 2
+	$(BIN)/pytest -n 2 --dist loadfile
 
 # Tests on the lowest versions that pyproject.toml allows.
 floors: $(FLOORS)/installed
-	$(FLOORS)/bin/python -m pytest -n 2 $(FLOOR_TESTS)
+	$(FLOORS)/bin/python -m pytest -n 2 --dist loadfile $(FLOOR_TESTS)
 
 # This environment lies over .venv, which lends it torch, pytest and statenc itself.
 $(FLOORS)/installed: .venv/installed .ci/floors.py

@@ -25,7 +25,8 @@ def test_a_refit_keeps_the_order_and_learns_the_new_rows(tmp_path):
 
 
 def test_the_recommended_mixture_is_the_one_that_the_report_describes(penguins, tmp_path):
-    found = statenc.analyze(penguins, tmp_path / "out", "species", models=["gmm"], guides=False)
+    models = {"gmm": statenc.GaussianMixture([5, 6], "tied", n_init=2)}
+    found = statenc.analyze(penguins, tmp_path / "out", "species", time="year", models=models)
     shown, saved = found.models["gmm"], statenc.load(tmp_path / "out/models/recommended")
     assert saved.n_components_ == shown.n_components_
     assert (saved.predict(penguins) == shown.predict(penguins)).mean() > 0.9
