@@ -51,5 +51,6 @@ bench: .venv/installed
 	$(BIN)/python benchmarks/answers.py $(DATA)
 	$(BIN)/python benchmarks/mixture_optima.py $(DATA)
 	$(BIN)/python benchmarks/mixture_choice.py $(DATA)
+	$(BIN)/python benchmarks/mixture_count.py
 	$(BIN)/python benchmarks/recommendation.py
 	$(BIN)/python benchmarks/own_model.py
