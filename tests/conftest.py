@@ -2,6 +2,7 @@ import os
 from pathlib import Path
 
 import pandas as pd
+import pyro
 import pytest
 import torch
 from hypothesis import settings
@@ -12,6 +13,13 @@ settings.load_profile("quick")
 if "PYTEST_XDIST_WORKER" in os.environ:  # the workers already fill the cores
     torch.set_num_threads(1)
     os.environ["OMP_NUM_THREADS"] = "1"
+
+
+@pytest.fixture(autouse=True)
+def no_parameters_left_behind():
+    """Calling a `model_` by hand fills Pyro's store, which other tests expect to find empty."""
+    yield
+    pyro.clear_param_store()
 
 
 @pytest.fixture(scope="session")
